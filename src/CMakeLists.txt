@@ -1,0 +1,12 @@
+# Everything below the C API, as one static library that the shared library and the tests link.
+set(core_folders base ir graph formats threading runtime compiler cache artifact
+                 backends/reference backends/cpu)
+list(TRANSFORM core_folders APPEND /*.cpp OUTPUT_VARIABLE core_patterns)
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS ${core_patterns})
+list(FILTER core_sources EXCLUDE REGEX "/src/.*/plugin/")
+
+add_library(plait_core STATIC ${core_sources})
+target_include_directories(plait_core PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(plait_core SYSTEM PUBLIC ${XXHASH_INCLUDE_DIR})
+target_link_libraries(plait_core PUBLIC DNNL::dnnl hwy::hwy nlohmann_json::nlohmann_json
+                                        Threads::Threads ${CMAKE_DL_LIBS})

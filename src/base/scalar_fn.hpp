@@ -1,0 +1,77 @@
+// The one table of elementwise functions.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace plait {
+
+// X(name, arity, result, real, integer). `real` and `integer` define the function on arguments
+// a, b and c of that class, or are NONE where it does not apply. The reference back end evaluates
+// them and the CUDA back end prints them; unsigned arithmetic (U) makes overflow wrap. Booleans
+// count as 0 and 1. A `test` gives a boolean; the first argument of `select` is one.
+// clang-format off
+#define PLAIT_SCALAR_FNS(X)                                                                       \
+  X(neg,       1, value, -a,                      0 - U(a))                                       \
+  X(abs,       1, value, fabs(a),                 a < 0 ? 0 - U(a) : U(a))                        \
+  X(floor,     1, value, floor(a),                a)                                              \
+  X(round,     1, value, rint(a),                 a)                                              \
+  X(sqrt,      1, value, sqrt(a),                 NONE)                                           \
+  X(rsqrt,     1, value, 1 / sqrt(a),             NONE)                                           \
+  X(exp,       1, value, exp(a),                  NONE)                                           \
+  X(expm1,     1, value, expm1(a),                NONE)                                           \
+  X(log,       1, value, log(a),                  NONE)                                           \
+  X(log1p,     1, value, log1p(a),                NONE)                                           \
+  X(sin,       1, value, sin(a),                  NONE)                                           \
+  X(cos,       1, value, cos(a),                  NONE)                                           \
+  X(tanh,      1, value, tanh(a),                 NONE)                                           \
+  X(erf,       1, value, erf(a),                  NONE)                                           \
+  X(sigmoid,   1, value, 1 / (1 + exp(-a)),       NONE)                                           \
+  X(silu,      1, value, a / (1 + exp(-a)),       NONE)                                           \
+  X(gelu_erf,  1, value, a / 2 * erfc(-a * R(0.7071067811865476)), NONE)                          \
+  X(gelu_tanh, 1, value, a / (1 + exp(-a * (R(1.5957691216057308) + R(0.07135481627260025) * a * a))), NONE) \
+  X(add,       2, value, a + b,                   U(a) + U(b))                                    \
+  X(sub,       2, value, a - b,                   U(a) - U(b))                                    \
+  X(mul,       2, value, a * b,                   U(a) * U(b))                                    \
+  X(div,       2, value, a / b,                   b == 0 ? 0 : b == -1 ? 0 - U(a) : U(a / b))     \
+  X(rem,       2, value, fmod(a, b),              b == 0 || b == -1 ? 0 : a % b)                  \
+  X(max,       2, value, a > b || a != a ? a : b, a > b ? a : b)                                  \
+  X(min,       2, value, a < b || a != a ? a : b, a < b ? a : b)                                  \
+  X(pow,       2, value, pow(a, b),               NONE)                                           \
+  X(bit_and,   2, value, NONE,                    a & b)                                          \
+  X(bit_or,    2, value, NONE,                    a | b)                                          \
+  X(bit_xor,   2, value, NONE,                    a ^ b)                                          \
+  X(eq,        2, test,  a == b,                  a == b)                                         \
+  X(ne,        2, test,  a != b,                  a != b)                                         \
+  X(lt,        2, test,  a < b,                   a < b)                                          \
+  X(le,        2, test,  a <= b,                  a <= b)                                         \
+  X(select,    3, value, a != 0 ? b : c,          a != 0 ? b : c)                                 \
+  X(philox,    3, value, NONE,                    philox_word(U(a), U(b), U(c)))
+// clang-format on
+
+enum class Fn : uint8_t {
+#define PLAIT_ENUMERATOR(name, ...) name,
+  PLAIT_SCALAR_FNS(PLAIT_ENUMERATOR)
+#undef PLAIT_ENUMERATOR
+};
+
+struct FnFacts {
+  enum Result : uint8_t { value, test };
+  std::string_view name;
+  int arity;
+  Result result;
+  std::string_view real_source, integer_source;
+
+  bool takes_reals() const { return real_source != "NONE"; }
+  bool takes_integers() const { return integer_source != "NONE"; }
+};
+const FnFacts& facts_of(Fn fn);
+
+double evaluate_real(Fn fn, double a, double b = 0, double c = 0);
+int64_t evaluate_integer(Fn fn, int64_t a, int64_t b = 0, int64_t c = 0);
+
+// The 32 random bits of element `index`: Philox 4x32-10 with `seed` as its key, and as its counter
+// `offset` (low half) and `index` less its two low bits (high half), which pick the word.
+uint32_t philox_word(uint64_t seed, uint64_t offset, uint64_t index);
+
+}  // namespace plait

@@ -1,0 +1,22 @@
+// The path from core IR to a plan.
+#pragma once
+
+#include "runtime/plan.hpp"
+
+namespace plait::compiler {
+
+// Constants are folded on `host`, a back end that runs in host memory, using `runtime`.
+struct Toolchain {
+  const Backend& target;
+  const Backend& host;
+  threading::Runtime& runtime;
+};
+
+// Canonicalises, matches patterns, folds constants and lets the back end specialise.
+// Returns a note for each origin at which a pattern was considered and not used.
+std::unordered_map<int, std::string> optimise(ir::Graph& graph, const Options& options,
+                                              const Toolchain& toolchain);
+
+Plan compile(ir::Graph graph, const Options& options, const Toolchain& toolchain);
+
+}  // namespace plait::compiler

@@ -1,0 +1,20 @@
+find_package(Catch2 3 CONFIG REQUIRED)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+add_library(plait_test_support STATIC ${support_sources})
+target_include_directories(plait_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_definitions(plait_test_support PUBLIC
+                           $<$<BOOL:${PLAIT_SANITIZE}>:PLAIT_SANITIZED>)
+target_link_libraries(plait_test_support PUBLIC plait_core Catch2::Catch2)
+
+# Each folder of *_test.cpp files is one program, test_<folder>, run from the project's root.
+file(GLOB test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
+foreach(source IN LISTS test_sources)
+  get_filename_component(folder ${source} DIRECTORY)
+  if(NOT TARGET test_${folder})
+    add_executable(test_${folder})
+    target_link_libraries(test_${folder} PRIVATE plait_test_support Catch2::Catch2WithMain)
+    add_test(NAME ${folder} COMMAND test_${folder} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  endif()
+  target_sources(test_${folder} PRIVATE ${source})
+endforeach()
