@@ -10,3 +10,5 @@ target_include_directories(plait_core PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJE
 target_include_directories(plait_core SYSTEM PUBLIC ${XXHASH_INCLUDE_DIR})
 target_link_libraries(plait_core PUBLIC DNNL::dnnl hwy::hwy nlohmann_json::nlohmann_json
                                         Threads::Threads ${CMAKE_DL_LIBS})
+
+add_subdirectory(threading/plugin)
