@@ -225,7 +225,7 @@ PLAIT_API void plait_partitions_destroy(plait_partitions* partitions);
 
 typedef struct plait_runtime plait_runtime;
 
-// The host's own pool.
+// The host's own pool. It gives `thread_count`, and either `parallel_for` or `submit`.
 typedef struct plait_threadpool {
   void* context;
   // Asked when compiling without the nthr option, and never when executing.
@@ -236,6 +236,9 @@ typedef struct plait_threadpool {
                       void* argument);
   // Optional: whether the caller is one of the pool's workers. If so, Plait does the work itself.
   int (*in_parallel)(void* context);
+  // Queues job(argument) to run once, at any later time, and returns 0. Plait works on the calling
+  // thread too and never waits for a job that has not started, so a busy pool cannot deadlock it.
+  int (*submit)(void* context, void (*job)(void* argument), void* argument);
 } plait_threadpool;
 
 // `kind` is "omp", "tbb", "threadpool" or "seq". With 0 threads, OpenMP and TBB follow the host's
