@@ -72,6 +72,19 @@ int64_t evaluate_integer(Fn fn, int64_t a, int64_t b = 0, int64_t c = 0);
 
 // The 32 random bits of element `index`: Philox 4x32-10 with `seed` as its key, and as its counter
 // `offset` (low half) and `index` less its two low bits (high half), which pick the word.
-uint32_t philox_word(uint64_t seed, uint64_t offset, uint64_t index);
+inline uint32_t philox_word(uint64_t seed, uint64_t offset, uint64_t index) {
+  // Written on 64-bit scalars so that a loop over it vectorises.
+  constexpr uint64_t kLow = 0xFFFFFFFF;
+  uint64_t w0 = offset, w1 = offset >> 32, w2 = index & ~uint64_t{3}, w3 = index >> 32;
+#pragma GCC unroll 10
+  for (uint64_t round = 0; round < 10; ++round) {
+    const uint64_t first = 0xD2511F53 * (w0 & kLow), second = 0xCD9E8D57 * (w2 & kLow);
+    w0 = second >> 32 ^ w1 ^ (seed + round * 0x9E3779B9);
+    w2 = first >> 32 ^ w3 ^ ((seed >> 32) + round * 0xBB67AE85);
+    w1 = second;
+    w3 = first;
+  }
+  return static_cast<uint32_t>(index & 2 ? (index & 1 ? w3 : w2) : (index & 1 ? w1 : w0));
+}
 
 }  // namespace plait

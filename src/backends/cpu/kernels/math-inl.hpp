@@ -1,0 +1,129 @@
+// Transcendental functions on vectors of f32, within a few units in the last place over the whole
+// range. NaN gives NaN, and infinities give the function's limit.
+
+// Highway includes this header once for each target.
+#if defined(PLAIT_MATH_INL_HPP) == defined(HWY_TARGET_TOGGLE)
+#ifdef PLAIT_MATH_INL_HPP
+#undef PLAIT_MATH_INL_HPP
+#else
+#define PLAIT_MATH_INL_HPP
+#endif
+
+#include "backends/cpu/kernels/convert-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace plait::cpu::HWY_NAMESPACE {
+
+HWY_INLINE VF Splat(float value) { return hn::Set(DF(), value); }
+
+// c0 + x * (c1 + x * (...))
+template <class... Rest>
+HWY_INLINE VF Polynomial(VF x, float first, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return Splat(first);
+  } else {
+    return hn::MulAdd(Polynomial(x, rest...), x, Splat(first));
+  }
+}
+
+// Bounds that let NaN through: x86 returns the second argument then, and Arm returns the NaN.
+HWY_INLINE VF AtLeast(VF x, float bound) {
+  return HWY_ARCH_X86 ? hn::Max(Splat(bound), x)
+                      : hn::IfThenElse(hn::Lt(x, Splat(bound)), Splat(bound), x);
+}
+HWY_INLINE VF AtMost(VF x, float bound) {
+  return HWY_ARCH_X86 ? hn::Min(Splat(bound), x)
+                      : hn::IfThenElse(hn::Gt(x, Splat(bound)), Splat(bound), x);
+}
+
+// Adding this leaves a small number's nearest integer in the low bits of the sum.
+constexpr float kRoundingShift = 0x1.8p23f;
+
+// x * 2^n for n = shifted - kRoundingShift, at most 129. It is zero where n is below -125, because
+// a subnormal result costs a hundred cycles on some processors.
+HWY_INLINE VF ScaleByPowerOfTwo(VF x, VF shifted, VF n) {
+  const auto underflows = hn::Lt(n, Splat(-125.0f));
+#if HWY_TARGET <= HWY_AVX3
+  (void)shifted;
+  return VF{_mm512_maskz_scalef_ps(hn::Not(underflows).raw, x.raw, n.raw)};
+#else
+  const auto half = hn::ShiftLeft<23>(hn::Add(hn::BitCast(DU(), shifted), hn::Set(DU(), 126)));
+  return hn::IfThenZeroElse(underflows, hn::Mul(hn::Add(x, x), hn::BitCast(DF(), half)));
+#endif
+}
+
+// 2^x for x up to 128.
+HWY_INLINE VF Exp2(VF x) {
+  x = AtLeast(x, -127.0f);
+  const VF shifted = hn::Add(x, Splat(kRoundingShift));
+  const VF n = hn::Sub(shifted, Splat(kRoundingShift));
+  return ScaleByPowerOfTwo(Polynomial(hn::Sub(x, n), 1.0f, 0.693146978f, 0.24022242f, 0.0555073377f,
+                                      0.0096715204f, 0.00132647461f),
+                           shifted, n);
+}
+
+HWY_INLINE VF Exp(VF x) {
+  x = AtMost(AtLeast(x, -88.0f), 89.0f);
+  const VF shifted = hn::MulAdd(x, Splat(1.44269504f), Splat(kRoundingShift));
+  const VF n = hn::Sub(shifted, Splat(kRoundingShift));
+  // ln 2 in two parts, the first so short that its product with n is exact.
+  const VF r = hn::MulAdd(n, Splat(-1.42860677e-6f), hn::MulAdd(n, Splat(-0.693145752f), x));
+  return ScaleByPowerOfTwo(
+      Polynomial(r, 1.0f, 0.999999707f, 0.499991493f, 0.166676363f, 0.0418979629f, 0.00829032654f),
+      shifted, n);
+}
+
+// 1 / x for a finite x of 1 or more, or +inf.
+HWY_INLINE VF ReciprocalOfLarge(VF x) {
+#if HWY_TARGET <= HWY_AVX3
+  // The 14-bit estimate and one Newton step cost a quarter of a division.
+  const auto huge = hn::Gt(x, Splat(0x1p125f));
+  const VF estimate = hn::IfThenZeroElse(huge, hn::ApproximateReciprocal(x));
+  return hn::IfThenZeroElse(
+      huge, hn::MulAdd(hn::NegMulAdd(x, estimate, Splat(1.0f)), estimate, estimate));
+#else
+  return hn::Div(Splat(1.0f), x);
+#endif
+}
+
+HWY_INLINE VF Sigmoid(VF x) { return ReciprocalOfLarge(hn::Add(Exp(hn::Neg(x)), Splat(1.0f))); }
+
+HWY_INLINE VF Tanh(VF x) {
+  const VF a = hn::Abs(x), square = hn::Mul(x, x);
+  const VF near_zero = hn::Mul(
+      a, Polynomial(square, 1.0f, -0.333329574f, 0.133209403f, -0.0526840362f, 0.0164585445f));
+  const VF e = Exp2(hn::Mul(AtMost(a, 10.0f), Splat(2.88539008f)));
+  const VF far =
+      hn::NegMulAdd(Splat(2.0f), ReciprocalOfLarge(hn::Add(e, Splat(1.0f))), Splat(1.0f));
+  return hn::CopySignToAbs(hn::IfThenElse(hn::Lt(a, Splat(0.55f)), near_zero, far), x);
+}
+
+// The normal distribution's tail past a >= 0, as 2 to a polynomial: absolute error under 1e-7.
+HWY_INLINE VF NormalTail(VF a) {
+  return Exp2(Polynomial(AtMost(a, 14.0f), -1.0f, -1.15111614f, -0.459089775f, -0.0529049613f,
+                         0.00769472567f, -0.000628783053f, 1.19883685e-05f, 6.56375529e-07f));
+}
+
+HWY_INLINE VF GeluErf(VF x) {
+  const VF a = hn::Abs(x);
+  const VF tail = NormalTail(a);
+  return hn::Mul(x, hn::IfThenElse(hn::Lt(x, Splat(0.0f)), tail, hn::Sub(Splat(1.0f), tail)));
+}
+
+HWY_INLINE VF GeluTanh(VF x) {
+  return hn::Mul(x, Sigmoid(hn::Mul(x, Polynomial(hn::Mul(x, x), 1.59576912f, 0.0713548163f))));
+}
+
+HWY_INLINE VF Erf(VF x) {
+  const VF a = hn::Abs(x);
+  const VF near_zero = hn::Mul(a, Polynomial(hn::Mul(x, x), 1.12837916f, -0.376125171f, 0.11281053f,
+                                             -0.0266496952f, 0.00451610366f));
+  const VF far =
+      hn::NegMulAdd(Splat(2.0f), NormalTail(hn::Mul(a, Splat(1.41421356f))), Splat(1.0f));
+  return hn::CopySignToAbs(hn::IfThenElse(hn::Lt(a, Splat(0.6f)), near_zero, far), x);
+}
+
+}  // namespace plait::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
