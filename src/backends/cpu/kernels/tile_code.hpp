@@ -1,0 +1,68 @@
+// A loop program translated into tile ops, for one way of cutting its operands into tiles.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "backends/cpu/kernels/tile_ops.hpp"
+#include "base/loop_program.hpp"
+#include "base/operand.hpp"
+
+namespace plait::cpu {
+
+struct Tiling {
+  int row_axis = 0, lane_axis = 0;
+  int64_t max_rows = 1, max_lanes = 1;
+  AxisSet reduced_axes = 0;    // If any, exactly one of the tile's two axes is among them.
+  bool one_tile = true;        // Whether one tile spans all the reduced axes.
+  bool stream_stores = false;  // The outputs are too large to be worth caching.
+};
+
+// The units of an operand's Place for each of its elements.
+inline int64_t place_units(const Operand& operand) {
+  return operand.is_index ? 1 : ceil_div(bits_of(operand.dtype), 8);
+}
+
+// Where element (0, ..., 0) of an operand is.
+inline int64_t place_origin(const Operand& operand, BufferTable buffers) {
+  const auto base = reinterpret_cast<int64_t>(buffers[operand.buffer]);
+  return (bits_of(operand.dtype) == 4 ? 2 * base : base) + operand.offset * place_units(operand);
+}
+
+// Its places are the inputs, then the outputs, then the source, then its own registers.
+struct TileCode {
+  // `once` runs first; then `each` runs for every tile along the reduced axes.
+  struct Pass {
+    std::vector<TileOp> once, each;
+  };
+  std::vector<Pass> passes;
+  std::vector<Place> places;  // A register's is relative to the scratch block.
+  int source_place = 0;
+  std::vector<int64_t> literals;  // One word for each of the last places.
+  int64_t scratch_bytes = 0;
+
+  // Lays the places out in `scratch`. The caller then sets those of the operands and the source.
+  Place* start(std::byte* scratch) const {
+    auto* live = reinterpret_cast<Place*>(scratch);
+    const size_t first_literal = places.size() - literals.size();
+    for (size_t i = 0; i < first_literal; ++i) {
+      live[i] = {reinterpret_cast<int64_t>(scratch) + places[i].at, places[i].row_step};
+    }
+    for (size_t i = 0; i < literals.size(); ++i) {
+      live[first_literal + i] = {reinterpret_cast<int64_t>(&literals[i]), 0};
+    }
+    return live;
+  }
+};
+
+inline void run_ops(const std::vector<TileOp>& ops, const Place* places, int64_t rows,
+                    int64_t lanes) {
+  const int64_t counts[] = {1, rows, lanes};
+  for (const TileOp& op : ops) op.run(op, places, counts[op.row_count], counts[op.lane_count]);
+}
+
+// With no outputs, the one result replaces the source.
+TileCode translate(const LoopProgram& program, std::span<const Operand> inputs,
+                   std::span<const Operand> outputs, const Tiling& tiling, Isa isa);
+
+}  // namespace plait::cpu

@@ -1,0 +1,97 @@
+// The functions of base/scalar_fn.hpp on vectors of f32.
+
+// Highway includes this header once for each target.
+#if defined(PLAIT_TILE_FUNCTIONS_INL_HPP) == defined(HWY_TARGET_TOGGLE)
+#ifdef PLAIT_TILE_FUNCTIONS_INL_HPP
+#undef PLAIT_TILE_FUNCTIONS_INL_HPP
+#else
+#define PLAIT_TILE_FUNCTIONS_INL_HPP
+#endif
+
+#include <hwy/contrib/math/math-inl.h>
+
+#include "backends/cpu/kernels/math-inl.hpp"
+#include "base/scalar_fn.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace plait::cpu::HWY_NAMESPACE {
+
+HWY_NOINLINE inline VF LaneByLane(Fn fn, VF a, VF b) {
+  HWY_ALIGN float first[kLanes], second[kLanes];
+  hn::Store(a, DF(), first);
+  hn::Store(b, DF(), second);
+  for (int64_t i = 0; i < kLanes; ++i) {
+    first[i] = static_cast<float>(evaluate_real(fn, first[i], second[i]));
+  }
+  return hn::Load(DF(), first);
+}
+
+// Highway's functions hold on a range only; a vector with a lane outside it takes the slow path.
+HWY_INLINE bool AllWithin(VF x, float low, float high) {
+  return hn::AllTrue(DF(), hn::And(hn::Ge(x, Splat(low)), hn::Le(x, Splat(high))));
+}
+
+HWY_INLINE VF Log(VF x) {
+  const DF d;
+  const VF zero = hn::Zero(d);
+  const VF edge = hn::IfThenElse(hn::Eq(x, zero), hn::Neg(hn::Inf(d)),
+                                 hn::IfNegativeThenElse(x, hn::NaN(d), x));
+  return hn::IfThenElse(hn::And(hn::Gt(x, zero), hn::IsFinite(x)), hn::Log(d, x), edge);
+}
+
+// The product of b and log(a) is exact enough in f32 only while it is small.
+HWY_INLINE VF Pow(VF a, VF b) {
+  const VF exponent = hn::Mul(b, Log(a));
+  return AllWithin(exponent, -16.0f, 16.0f) ? Exp(exponent) : LaneByLane(Fn::pow, a, b);
+}
+
+HWY_INLINE VF AsBoolean(hn::Mask<DF> mask) { return hn::IfThenElseZero(mask, Splat(1.0f)); }
+
+// x86 returns the second argument if either is NaN, and Arm's Max may drop a NaN altogether.
+HWY_INLINE VF KeepingNaN(VF result, VF a, VF b) {
+  if (!HWY_ARCH_X86) result = hn::IfThenElse(hn::IsNaN(b), b, result);
+  return hn::IfThenElse(hn::IsNaN(a), a, result);
+}
+
+// clang-format off
+template <Fn kFn>
+HWY_INLINE VF Evaluate(VF a, [[maybe_unused]] VF b, [[maybe_unused]] VF c) {
+  [[maybe_unused]] const DF d;
+  if constexpr (kFn == Fn::neg) return hn::Neg(a);
+  else if constexpr (kFn == Fn::abs) return hn::Abs(a);
+  else if constexpr (kFn == Fn::floor) return hn::Floor(a);
+  else if constexpr (kFn == Fn::round) return hn::Round(a);
+  else if constexpr (kFn == Fn::sqrt) return hn::Sqrt(a);
+  else if constexpr (kFn == Fn::rsqrt) return hn::Div(Splat(1.0f), hn::Sqrt(a));
+  else if constexpr (kFn == Fn::exp) return Exp(a);
+  else if constexpr (kFn == Fn::expm1) return hn::IfThenElse(hn::Lt(hn::Abs(a), Splat(1.0f)), hn::Expm1(d, a), hn::Sub(Exp(a), Splat(1.0f)));
+  else if constexpr (kFn == Fn::log) return Log(a);
+  else if constexpr (kFn == Fn::log1p) return AllWithin(a, -0.999f, 1e38f) ? hn::Log1p(d, a) : LaneByLane(kFn, a, a);
+  else if constexpr (kFn == Fn::sin) return AllWithin(a, -39000.0f, 39000.0f) ? hn::Sin(d, a) : LaneByLane(kFn, a, a);
+  else if constexpr (kFn == Fn::cos) return AllWithin(a, -39000.0f, 39000.0f) ? hn::Cos(d, a) : LaneByLane(kFn, a, a);
+  else if constexpr (kFn == Fn::tanh) return Tanh(a);
+  else if constexpr (kFn == Fn::erf) return Erf(a);
+  else if constexpr (kFn == Fn::sigmoid) return Sigmoid(a);
+  else if constexpr (kFn == Fn::silu) return hn::Mul(a, Sigmoid(a));
+  else if constexpr (kFn == Fn::gelu_erf) return GeluErf(a);
+  else if constexpr (kFn == Fn::gelu_tanh) return GeluTanh(a);
+  else if constexpr (kFn == Fn::add) return hn::Add(a, b);
+  else if constexpr (kFn == Fn::sub) return hn::Sub(a, b);
+  else if constexpr (kFn == Fn::mul) return hn::Mul(a, b);
+  else if constexpr (kFn == Fn::div) return hn::Div(a, b);
+  else if constexpr (kFn == Fn::max) return KeepingNaN(hn::Max(a, b), a, b);
+  else if constexpr (kFn == Fn::min) return KeepingNaN(hn::Min(a, b), a, b);
+  else if constexpr (kFn == Fn::pow) return Pow(a, b);
+  else if constexpr (kFn == Fn::eq) return AsBoolean(hn::Eq(a, b));
+  else if constexpr (kFn == Fn::ne) return AsBoolean(hn::Not(hn::Eq(a, b)));
+  else if constexpr (kFn == Fn::lt) return AsBoolean(hn::Lt(a, b));
+  else if constexpr (kFn == Fn::le) return AsBoolean(hn::Le(a, b));
+  else if constexpr (kFn == Fn::select) return hn::IfThenElse(hn::Eq(a, hn::Zero(d)), c, b);
+  else return LaneByLane(kFn, a, b);
+}
+// clang-format on
+
+}  // namespace plait::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,205 @@
+// The tile ops that move and convert elements.
+#include "backends/cpu/kernels/simd.hpp"
+#include "backends/cpu/kernels/tile_ops.hpp"
+
+#include <hwy/cache_control.h>
+
+#include <algorithm>
+#include <atomic>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/kernels/tile_memory.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "backends/cpu/kernels/convert-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace plait::cpu::HWY_NAMESPACE {
+namespace {
+
+template <DType kFrom, DType kTo>
+void Convert(const TileOp& op, const Place* places, int64_t rows, int64_t lanes) {
+  const Place source = places[op.from[0]], target = places[op.to];
+  if (source.row_step == bytes_of(kFrom, lanes) && target.row_step == bytes_of(kTo, lanes)) {
+    lanes *= rows;
+    rows = 1;
+  }
+  for (int64_t r = 0; r < rows; ++r) {
+    const auto* from = source.row<const Storage<kFrom>>(r);
+    auto* to = target.row<Storage<kTo>>(r);
+    int64_t i = 0;
+    HWY_UNROLL(2)
+    for (; i + kLanes <= lanes; i += kLanes) StoreF32<kTo>(LoadF32<kFrom>(from + i), to + i);
+    if (i < lanes) StoreF32<kTo>(LoadF32<kFrom>(from + i, lanes - i), to + i, lanes - i);
+  }
+}
+
+HWY_INLINE uint8_t* ByteOf(int64_t nibble) { return Place{nibble >> 1}.row<uint8_t>(0); }
+
+template <DType kType>
+void LoadNibbles(const TileOp& op, const Place* places, int64_t rows, int64_t lanes) {
+  const Place source = places[op.from[0]];
+  for (int64_t r = 0; r < rows; ++r) {
+    float* to = places[op.to].row<float>(r);
+    for (int64_t i = 0; i < lanes;) {
+      const int64_t at = source.at + r * source.row_step + i * op.from_step;
+      if (op.from_step == 1 && at % 2 == 0 && i + kLanes <= lanes) {
+        hn::StoreU(LoadNibblesF32<kType>(ByteOf(at)), DF(), to + i);
+        i += kLanes;
+      } else {
+        const int nibble = *ByteOf(at) >> (at & 1) * 4 & 15;
+        to[i++] = static_cast<float>(kType == DType::s4 ? (nibble ^ 8) - 8 : nibble);
+      }
+    }
+  }
+}
+
+// The tile holds whole numbers in the type's range.
+void StoreNibbles(const TileOp& op, const Place* places, int64_t rows, int64_t lanes) {
+  const Place target = places[op.to];
+  for (int64_t r = 0; r < rows; ++r) {
+    const float* from = places[op.from[0]].row<const float>(r);
+    const auto code = [from](int64_t i) { return static_cast<int>(from[i]) & 15; };
+    for (int64_t i = 0; i < lanes; ++i) {
+      const int64_t at = target.at + r * target.row_step + i * op.to_step;
+      if (op.to_step == 1 && at % 2 == 0 && i + 1 < lanes) {
+        uint8_t* HWY_RESTRICT to = ByteOf(at);
+        const int64_t pairs = (lanes - i) / 2;
+        for (int64_t p = 0; p < pairs; ++p) to[p] = code(i + 2 * p) | code(i + 2 * p + 1) << 4;
+        i += 2 * pairs - 1;
+      } else {
+        // Another task may be writing the byte's other half.
+        const std::atomic_ref byte(*ByteOf(at));
+        byte.fetch_and(0xF0 >> (at & 1) * 4, std::memory_order_relaxed);
+        byte.fetch_or(code(i) << (at & 1) * 4, std::memory_order_relaxed);
+      }
+    }
+  }
+}
+
+template <DType... kTypes>
+TileFn Conversion(DType dtype, bool load) {
+  TileFn found = nullptr;
+  ((found = dtype != kTypes ? found
+            : load          ? Convert<kTypes, DType::f32>
+                            : Convert<DType::f32, kTypes>),
+   ...);
+  return found;
+}
+
+TileFn MemoryOp(DType dtype, bool load) {
+  if (bits_of(dtype) == 4) {
+    return !load                ? StoreNibbles
+           : dtype == DType::s4 ? LoadNibbles<DType::s4>
+                                : LoadNibbles<DType::u4>;
+  }
+  return Conversion<DType::f32, DType::bf16, DType::f16, DType::f8_e4m3, DType::f8_e5m2, DType::s32,
+                    DType::s8, DType::u8, DType::boolean>(dtype, load);
+}
+
+template <class T>
+void Copy(const TileOp& op, const Place* places, int64_t rows, int64_t lanes) {
+  const hn::ScalableTag<T> d;
+  constexpr int64_t kCount = hn::MaxLanes(d), kSize = sizeof(T);
+  const Place source = places[op.from[0]], target = places[op.to];
+  const int64_t from_step = op.from_step / kSize, to_step = op.to_step / kSize;
+  for (int64_t r = 0; r < rows; ++r) {
+    const T* from = source.row<const T>(r);
+    T* to = target.row<T>(r);
+    int64_t i = 0;
+    if (to_step == 1 && from_step == 1) {
+      for (; i + kCount <= lanes; i += kCount) hn::StoreU(hn::LoadU(d, from + i), d, to + i);
+      if (i < lanes) hn::StoreN(hn::LoadN(d, from + i, lanes - i), d, to + i, lanes - i);
+      continue;
+    }
+    if (to_step == 1 && from_step == 0) {
+      T element;
+      std::memcpy(&element, from, kSize);
+      const auto value = hn::Set(d, element);
+      for (; i + kCount <= lanes; i += kCount) hn::StoreU(value, d, to + i);
+      if (i < lanes) hn::StoreN(value, d, to + i, lanes - i);
+      continue;
+    }
+    if (to_step == 1 && from_step == 2) {
+      // Stops short of the last element, past which nothing may be read.
+      for (; i + kCount < lanes; i += kCount) {
+        const auto low = hn::LoadU(d, from + 2 * i), high = hn::LoadU(d, from + 2 * i + kCount);
+        hn::StoreU(hn::ConcatEven(d, high, low), d, to + i);
+      }
+    }
+    if (to_step == 1 && from_step == -1) {
+      for (; i + kCount <= lanes; i += kCount) {
+        hn::StoreU(hn::Reverse(d, hn::LoadU(d, from - i - (kCount - 1))), d, to + i);
+      }
+    }
+    for (; i < lanes; ++i) std::memcpy(to + i * to_step, from + i * from_step, kSize);
+  }
+}
+
+TileFn CopyOp(int bytes) {
+  return bytes == 8   ? Copy<uint64_t>
+         : bytes == 4 ? Copy<uint32_t>
+         : bytes == 2 ? Copy<uint16_t>
+                      : Copy<uint8_t>;
+}
+
+void Transpose(const TileOp& op, const Place* places, int64_t rows, int64_t lanes) {
+  const DF d;
+  const Place source = places[op.from[0]], target = places[op.to];
+  for (int64_t r = 0; r < rows; r += kLanes) {
+    for (int64_t i = 0; i < lanes; i += kLanes) {
+      const int64_t height = std::min(kLanes, rows - r), width = std::min(kLanes, lanes - i);
+      VF block[kLanes];
+      HWY_UNROLL(16)
+      for (int64_t k = 0; k < kLanes; ++k) {
+        block[k] =
+            k < width ? hn::LoadN(d, source.row<const float>(i + k) + r, height) : hn::Zero(d);
+      }
+      TransposeBlock(block);
+      HWY_UNROLL(16)
+      for (int64_t k = 0; k < kLanes; ++k) {
+        if (k < height) hn::StoreN(block[k], d, target.row<float>(r + k) + i, width);
+      }
+    }
+  }
+}
+
+void Stream(const TileOp& op, const Place* places, int64_t rows, int64_t lanes) {
+  const hn::ScalableTag<uint8_t> d;
+  constexpr int64_t kLine = 64;
+  const Place source = places[op.from[0]], target = places[op.to];
+  int64_t bytes = lanes * op.to_step;
+  if (source.row_step == bytes && target.row_step == bytes) {
+    bytes *= rows;
+    rows = 1;
+  }
+  for (int64_t r = 0; r < rows; ++r) {
+    const auto* from = source.row<const uint8_t>(r);
+    auto* to = target.row<uint8_t>(r);
+    // Only whole cache lines go past the caches.
+    const int64_t head = std::min(bytes, -reinterpret_cast<int64_t>(to) & (kLine - 1));
+    const int64_t end = head + (bytes - head) / kLine * kLine;
+    if (head > 0) std::memcpy(to, from, head);
+    for (int64_t i = head; i < end; i += hn::MaxLanes(d))
+      hn::Stream(hn::LoadU(d, from + i), d, to + i);
+    if (end < bytes) std::memcpy(to + end, from + end, bytes - end);
+  }
+}
+
+}  // namespace
+}  // namespace plait::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace plait::cpu {
+
+TileFn load_op(Isa isa, DType dtype) { return PLAIT_DISPATCH(isa, MemoryOp)(dtype, true); }
+TileFn store_op(Isa isa, DType dtype) { return PLAIT_DISPATCH(isa, MemoryOp)(dtype, false); }
+TileFn copy_op(Isa isa, int bytes) { return PLAIT_DISPATCH(isa, CopyOp)(bytes); }
+TileFn transpose_op(Isa isa) { return PLAIT_DISPATCH(isa, Transpose); }
+TileFn stream_op(Isa isa) { return PLAIT_DISPATCH(isa, Stream); }
+void finish_streaming() { hwy::FlushStream(); }
+
+}  // namespace plait::cpu
+#endif

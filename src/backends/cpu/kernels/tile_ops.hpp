@@ -1,0 +1,81 @@
+// The operations that loop programs are translated into. Each makes one SIMD pass over a tile.
+#pragma once
+
+#include <cstdint>
+
+#include "base/dtype.hpp"
+#include "base/isa.hpp"
+#include "base/scalar_fn.hpp"
+
+namespace plait::cpu {
+
+// Where a value's tile lies. Both fields count bytes, except that they count half bytes for 4-bit
+// types, and are the values themselves for an index operand.
+struct Place {
+  int64_t at = 0, row_step = 0;
+
+  template <class T>
+  T* row(int64_t index) const {
+    return reinterpret_cast<T*>(at + index * row_step);  // NOLINT(performance-no-int-to-ptr)
+  }
+};
+
+struct TileOp;
+using TileFn = void (*)(const TileOp& op, const Place* places, int64_t rows, int64_t lanes);
+
+struct TileOp {
+  enum Count : uint8_t { one, rows, lanes };
+
+  TileFn run = nullptr;
+  int to = 0;
+  int from[3] = {-1, -1, -1};
+  Count row_count = rows, lane_count = lanes;  // What this op sees as its rows and lanes.
+  // Between the lanes of a tensor, in the units of its Place, for the ops that take any stride.
+  int64_t from_step = 0, to_step = 0;
+};
+
+// One bit for each argument that holds a single number for each row.
+using Splats = unsigned;
+
+// ---- On f32 tiles. Each returns null where it has no such op.
+
+TileFn real_op(Isa isa, Fn fn, Splats splats);
+// outer(inner(a, b), c), or outer(inner(a, b)), in one pass.
+TileFn composed_op(Isa isa, Fn outer, Fn inner, Splats splats);
+// Rounds as storing to `dtype` would.
+TileFn narrowing_op(Isa isa, DType dtype);
+
+struct Reduction {
+  Fn fn = Fn::add;
+  bool along_lanes = true;  // Or else along rows.
+  bool of_product = false;  // Sums from[0] * from[1].
+};
+// Combines a tile into what `to` already holds.
+TileFn reduction_op(Isa isa, Reduction reduction);
+
+// ---- On s64 tiles, whose booleans are f32 too. No argument is a splat.
+
+TileFn integer_op(Isa isa, Fn fn);
+TileFn integer_reduction_op(Isa isa, Reduction reduction);
+// Wraps as storing to `dtype` would.
+TileFn wrapping_op(Isa isa, DType dtype);
+TileFn integer_to_real_op(Isa isa);
+TileFn real_to_integer_op(Isa isa, DType dtype);
+// Between s64 tiles and s32 memory whose lanes are consecutive.
+TileFn widen_s32_op(Isa isa);
+TileFn narrow_s32_op(Isa isa);
+TileFn index_op(Isa isa);
+
+// ---- Between f32 tiles and memory. Lanes are consecutive, except that 4-bit types take any step.
+
+TileFn load_op(Isa isa, DType dtype);
+TileFn store_op(Isa isa, DType dtype);
+// Copies elements of `bytes` bytes, with any steps; a `from_step` of 0 fills.
+TileFn copy_op(Isa isa, int bytes);
+// Copies 4-byte elements from a tile with the op's lanes as its rows.
+TileFn transpose_op(Isa isa);
+// Copies `to_step` bytes for each lane past the caches. finish_streaming() publishes them.
+TileFn stream_op(Isa isa);
+void finish_streaming();
+
+}  // namespace plait::cpu

@@ -1,0 +1,131 @@
+// The reducing tile ops on f32.
+#include "backends/cpu/kernels/simd.hpp"
+#include "backends/cpu/kernels/tile_ops.hpp"
+
+#include <cmath>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/kernels/tile_reductions.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "backends/cpu/kernels/tile_functions-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace plait::cpu::HWY_NAMESPACE {
+namespace {
+
+template <Fn kFn, bool kProduct>
+struct Combiner {
+  static HWY_INLINE VF Identity() {
+    return Splat(kFn == Fn::add ? 0 : kFn == Fn::mul ? 1 : kFn == Fn::max ? -INFINITY : INFINITY);
+  }
+  static HWY_INLINE VF Join(VF a, VF b) { return Evaluate<kFn>(a, b, b); }
+
+  static HWY_INLINE VF Take(VF total, const float* a, const float* b) {
+    const VF x = hn::LoadU(DF(), a);
+    return kProduct ? hn::MulAdd(x, hn::LoadU(DF(), b), total) : Join(x, total);
+  }
+  static HWY_INLINE VF Take(VF total, const float* a, const float* b, int64_t count) {
+    const VF x = hn::LoadNOr(Identity(), DF(), a, count);
+    return kProduct ? hn::MulAdd(x, hn::LoadN(DF(), b, count), total) : Join(x, total);
+  }
+
+  // Lane 0 of the result joins all lanes.
+  static HWY_INLINE VF Across(VF v) {
+    const DF d;
+    if constexpr (kLanes > 8) v = Join(v, hn::ConcatUpperUpper(d, v, v));
+    if constexpr (kLanes > 4) v = Join(v, hn::SwapAdjacentBlocks(v));
+    v = Join(v, hn::Shuffle1032(v));
+    return Join(v, hn::Shuffle2301(v));
+  }
+};
+
+template <Fn kFn, bool kProduct>
+void AlongLanes(const TileOp& op, const Place* places, int64_t rows, int64_t lanes) {
+  using C = Combiner<kFn, kProduct>;
+  float* totals = places[op.to].row<float>(0);
+  const Place first = places[op.from[0]], second = places[op.from[kProduct]];
+  for (int64_t r = 0; r < rows; ++r) {
+    const float *a = first.row<const float>(r), *b = second.row<const float>(r);
+    VF total = C::Identity();
+    int64_t i = 0;
+    if (lanes >= 4 * kLanes) {
+      VF parts[4] = {total, total, total, total};
+      for (; i + 4 * kLanes <= lanes; i += 4 * kLanes) {
+        HWY_UNROLL(4)
+        for (int u = 0; u < 4; ++u) {
+          parts[u] = C::Take(parts[u], a + i + u * kLanes, b + i + u * kLanes);
+        }
+      }
+      total = C::Join(C::Join(parts[0], parts[1]), C::Join(parts[2], parts[3]));
+    }
+    HWY_UNROLL(1)
+    for (; i < lanes; i += kLanes) total = C::Take(total, a + i, b + i, lanes - i);
+    totals[r] = hn::GetLane(C::Join(C::Across(total), Splat(totals[r])));
+  }
+}
+
+// The tile is summed before it joins the total, which keeps the error of long sums small.
+template <Fn kFn, bool kProduct>
+void AlongRows(const TileOp& op, const Place* places, int64_t rows, int64_t lanes) {
+  using C = Combiner<kFn, kProduct>;
+  const DF d;
+  float* totals = places[op.to].row<float>(0);
+  const Place first = places[op.from[0]], second = places[op.from[kProduct]];
+  int64_t i = 0;
+  for (; i + 4 * kLanes <= lanes; i += 4 * kLanes) {
+    VF parts[4] = {C::Identity(), C::Identity(), C::Identity(), C::Identity()};
+    for (int64_t r = 0; r < rows; ++r) {
+      const float *a = first.row<const float>(r) + i, *b = second.row<const float>(r) + i;
+      HWY_UNROLL(4)
+      for (int u = 0; u < 4; ++u) parts[u] = C::Take(parts[u], a + u * kLanes, b + u * kLanes);
+    }
+    HWY_UNROLL(4)
+    for (int u = 0; u < 4; ++u) {
+      float* total = totals + i + u * kLanes;
+      hn::StoreU(C::Join(parts[u], hn::LoadU(d, total)), d, total);
+    }
+  }
+  for (; i < lanes; i += kLanes) {
+    VF part = C::Identity();
+    for (int64_t r = 0; r < rows; ++r) {
+      part =
+          C::Take(part, first.row<const float>(r) + i, second.row<const float>(r) + i, lanes - i);
+    }
+    hn::StoreN(C::Join(part, hn::LoadN(d, totals + i, lanes - i)), d, totals + i, lanes - i);
+  }
+}
+
+template <Fn kFn, bool kProduct = false>
+TileFn Direction(Reduction reduction) {
+  return reduction.along_lanes ? AlongLanes<kFn, kProduct> : AlongRows<kFn, kProduct>;
+}
+
+TileFn ReductionOp(Reduction reduction) {
+  if (reduction.of_product) return Direction<Fn::add, true>(reduction);
+  switch (reduction.fn) {
+    case Fn::add:
+      return Direction<Fn::add>(reduction);
+    case Fn::mul:
+      return Direction<Fn::mul>(reduction);
+    case Fn::max:
+      return Direction<Fn::max>(reduction);
+    default:
+      return Direction<Fn::min>(reduction);
+  }
+}
+
+}  // namespace
+}  // namespace plait::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace plait::cpu {
+
+TileFn reduction_op(Isa isa, Reduction reduction) {
+  return PLAIT_DISPATCH(isa, ReductionOp)(reduction);
+}
+
+}  // namespace plait::cpu
+#endif
