@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/dims.hpp"
+#include "base/dtype.hpp"
 
 namespace plait::ir {
 
@@ -53,6 +54,12 @@ struct Resize {
   // For each spatial axis, the forward scale factor that coordinates follow, or 0 to derive it
   // from the two sizes.
   std::vector<double> scales;
+
+  // An integer image is resized along its last axis first, and what overshoots is clamped before
+  // the other axes, as in Pillow.
+  bool clamps_between_axes(DType result) const {
+    return filter == Filter::cubic && is_integer(result);
+  }
   bool operator==(const Resize&) const = default;
 };
 

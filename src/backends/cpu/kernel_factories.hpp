@@ -24,5 +24,6 @@ KernelPtr make_kernel(const KernelRequest& request);
 
 KernelPtr make_loop_kernel(const KernelRequest& request);
 KernelPtr make_decomposed_kernel(const KernelRequest& request);
+KernelPtr make_resize_kernel(const KernelRequest& request);
 
 }  // namespace plait::cpu

@@ -70,10 +70,10 @@ void evaluate(const ir::Resize& op, const Job& job) {
   }
   const int64_t planes = x[0] * x[1];
   job.for_each(planes, [&](int64_t plane) {
-    int64_t outer = 1, inner = from.size() / planes;
-    std::vector<double> in = from.read<double>(plane * inner, inner);
-    for (size_t axis = 2; axis < x.size(); ++axis) {
-      inner /= from.shape[axis];
+    int64_t outer = from.size() / planes, inner = 1;
+    std::vector<double> in = from.read<double>(plane * outer, outer);
+    for (size_t axis = x.size() - 1; axis >= 2; --axis) {
+      outer /= from.shape[axis];
       std::vector<double> out(outer * to.shape[axis] * inner);
       for (int64_t i = 0; i < outer; ++i) {
         for (const Weight& weight : weights[axis - 2]) {
@@ -85,10 +85,13 @@ void evaluate(const ir::Resize& op, const Job& job) {
         }
       }
       in = std::move(out);
-      outer *= to.shape[axis];
+      inner *= to.shape[axis];
+      if (axis + 1 == x.size() && op.clamps_between_axes(to.dtype)) {
+        for (double& v : in) v = std::clamp(v, lowest_of(to.dtype), highest_of(to.dtype));
+      }
     }
     if (!is_real(to.dtype)) std::ranges::for_each(in, [](double& v) { v = std::floor(v + 0.5); });
-    to.write(plane * outer, in);
+    to.write(plane * inner, in);
   });
 }
 
