@@ -40,13 +40,7 @@ double combine(Fn fn, double a, double b) { return evaluate_real(fn, a, b); }
 int64_t combine(Fn fn, int64_t a, int64_t b) { return evaluate_integer(fn, a, b); }
 
 template <class Number>
-Number fold(Fn fn, const std::vector<Number>& numbers, DType dtype) {
-  if (numbers.empty()) {
-    if (fn == Fn::add || fn == Fn::mul) return fn == Fn::mul;
-    if (is_real(dtype)) return fn == Fn::max ? -HUGE_VAL : HUGE_VAL;
-    if (fn == Fn::max) return lowest_of(dtype);
-    return dtype == DType::s64 ? INT64_MAX : static_cast<int64_t>(highest_of(dtype));
-  }
+Number fold(Fn fn, const std::vector<Number>& numbers) {
   return std::accumulate(numbers.begin() + 1, numbers.end(), numbers[0],
                          [&](Number a, Number b) { return combine(fn, a, b); });
 }
@@ -54,7 +48,7 @@ Number fold(Fn fn, const std::vector<Number>& numbers, DType dtype) {
 // Replaces each number by exp(number - peak), and returns their sum.
 double exponentiate(std::vector<double>& numbers, double peak) {
   for (double& number : numbers) number = std::exp(number - peak);
-  return fold(Fn::add, numbers, DType::f32);
+  return fold(Fn::add, numbers);
 }
 
 std::vector<int64_t> read_indices(const Lines& indices, int64_t line, int64_t extent) {
@@ -72,7 +66,7 @@ std::vector<int64_t> read_indices(const Lines& indices, int64_t line, int64_t ex
 void evaluate(const ir::Reduce& op, const Job& job) {
   with_number_type(job.args[0].dtype, [&]<class Number>(Number) {
     map_lines<Number>(job, op.axes, [&](std::vector<Number>& numbers, int64_t) {
-      numbers = {fold(op.fn, numbers, job.result.dtype)};
+      numbers = {fold(op.fn, numbers)};
     });
   });
 }
@@ -88,7 +82,7 @@ void evaluate(const ir::CumSum& op, const Job& job) {
 
 void evaluate(const ir::Softmax& op, const Job& job) {
   map_lines<double>(job, axis_bit(op.axis), [&](std::vector<double>& numbers, int64_t) {
-    const double peak = fold(Fn::max, numbers, DType::f32);
+    const double peak = fold(Fn::max, numbers);
     const double sum = exponentiate(numbers, peak);
     for (double& number : numbers) number = op.inf_as_zero && peak == -HUGE_VAL ? 0 : number / sum;
   });
@@ -96,7 +90,7 @@ void evaluate(const ir::Softmax& op, const Job& job) {
 
 void evaluate(const ir::LogSumExp& op, const Job& job) {
   map_lines<double>(job, axis_bit(op.axis), [&](std::vector<double>& numbers, int64_t) {
-    const double peak = fold(Fn::max, numbers, DType::f32);
+    const double peak = numbers.empty() ? -HUGE_VAL : fold(Fn::max, numbers);
     if (peak == -HUGE_VAL) {
       numbers = {op.inf_as_zero ? 0 : peak};
     } else {
