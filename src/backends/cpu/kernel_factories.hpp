@@ -23,6 +23,7 @@ struct KernelRequest {
 KernelPtr make_kernel(const KernelRequest& request);
 
 KernelPtr make_loop_kernel(const KernelRequest& request);
+KernelPtr make_matmul_kernel(const KernelRequest& request);
 KernelPtr make_decomposed_kernel(const KernelRequest& request);
 KernelPtr make_resize_kernel(const KernelRequest& request);
 

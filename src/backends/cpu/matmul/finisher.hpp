@@ -1,0 +1,53 @@
+// Takes finished sums through the epilogue to a product's output.
+#pragma once
+
+#include <optional>
+
+#include "backends/cpu/kernels/tile_program.hpp"
+#include "backends/cpu/matmul/blocking.hpp"
+
+namespace plait::cpu::matmul {
+
+// A rectangle of the output, in the indices of the rows' and of the lanes' factor.
+struct Band {
+  int64_t row, rows, lane, lanes;
+};
+
+// An f32 operand of the output's shape, whose stride along the lanes is 1.
+class LaneOperand {
+ public:
+  LaneOperand(Operand operand, const Blocking& blocking);
+  int64_t row_stride() const { return row_stride_; }
+  // Element (0, 0) of one matrix of the batch.
+  float* matrix(BufferTable buffers, const int64_t* batch_index) const {
+    return reinterpret_cast<float*>(buffers[operand_.buffer]) + matrix_offset(operand_, batch_index);
+  }
+
+ private:
+  Operand operand_;
+  int64_t row_stride_;
+};
+
+class Finisher {
+ public:
+  Finisher(const Product& product, const Blocking& blocking, Isa isa, Carver& slot);
+
+  // What the register tiles are to add to their first sums: a bias or a residual.
+  const std::optional<LaneOperand>& addend() const { return addend_; }
+  // The output, if the register tiles are to write there.
+  const std::optional<LaneOperand>& sums() const { return sums_; }
+
+  // `origin` has one entry for each axis of the output, and holds the batch index.
+  void finish(const Frame& frame, int64_t* origin, const Band& band, float* sums,
+              int64_t sum_stride) const;
+
+ private:
+  std::optional<LaneOperand> addend_, sums_;
+  std::optional<TileProgram> program_;
+  const Movers& movers_;
+  int row_axis_, lane_axis_, spread_;
+  bool transposes_;
+  int64_t tile_stride_ = 0, tile_offset_ = 0, scratch_offset_ = 0;
+};
+
+}  // namespace plait::cpu::matmul

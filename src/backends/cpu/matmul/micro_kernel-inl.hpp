@@ -1,0 +1,155 @@
+// The one loop behind every register tile. A `Math` says how to load and multiply its words.
+#include <algorithm>
+#include <atomic>
+#include <utility>
+
+#include "backends/cpu/matmul/micro_kernel.hpp"
+
+#if defined(PLAIT_MICRO_KERNEL_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef PLAIT_MICRO_KERNEL_INL
+#undef PLAIT_MICRO_KERNEL_INL
+#else
+#define PLAIT_MICRO_KERNEL_INL
+#endif
+
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace plait::cpu::matmul::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using Floats = hn::ScalableTag<float>;
+using Words = hn::Vec<Floats>;
+constexpr int kLanes = static_cast<int>(hn::MaxLanes(Floats()));
+// With 32 registers: 24 sums, 4 vectors of lanes and a broadcast. With 16: 12, 2 and one.
+constexpr int kTileVectors = HWY_ARCH_X86 && kLanes < 16 ? 2 : 4;
+
+// Loads for factors that are stored as whole words.
+template <Spread kSpread>
+struct WordLoads {
+  static constexpr Spread spread = kSpread;
+  static constexpr int kLaneBytes = kWordBytes;
+  static constexpr int kRowStepBytes =
+      kWordBytes * (kSpread == Spread::one ? 1 : (kSpread == Spread::quad ? 4 : kLanes));
+
+  static HWY_INLINE Words load_lanes(const std::byte* at) {
+    return hn::LoadU(Floats(), reinterpret_cast<const float*>(at));
+  }
+  static HWY_INLINE Words load_row(const std::byte* at) {
+    if constexpr (kSpread == Spread::one) {
+      float word;
+      hwy::CopyBytes<kWordBytes>(at, &word);
+      return hn::Set(Floats(), word);
+    } else if constexpr (kSpread == Spread::quad) {
+      const hn::Full128<uint8_t> bytes;
+      return hn::BroadcastBlock<0>(
+          hn::ResizeBitCast(Floats(), hn::LoadU(bytes, reinterpret_cast<const uint8_t*>(at))));
+    } else {
+      return load_lanes(at);
+    }
+  }
+};
+
+template <class Math, int kRows, int kVectors, class Sum>
+HWY_INLINE void store_sums(const Tile& tile, Sum (&sums)[kRows][kVectors]) {
+  const Floats d;
+  const size_t last_lanes = tile.lane_count - (kVectors - 1) * kLanes;
+  // Masked moves are slow without mask registers, so whole vectors avoid them there.
+  const bool last_is_whole = !HWY_NATIVE_MASK && last_lanes == kLanes;
+  const int64_t rows = Math::spread == Spread::one ? kRows : tile.row_count;
+  const int64_t sum_stride = tile.sum_stride, addend_stride = tile.addend_stride;
+  const float* addend = tile.addend;
+  float* out = tile.sums;
+  HWY_UNROLL(6)
+  for (int r = 0; r < kRows; ++r, out += sum_stride) {
+    if (r >= rows) break;
+    Words values[kVectors];
+    HWY_UNROLL(4)
+    for (int v = 0; v < kVectors; ++v) values[v] = Math::finish(sums[r][v]);
+    if (addend) {
+      HWY_UNROLL(4)
+      for (int v = 0; v < kVectors; ++v) {
+        const float* at = addend + r * addend_stride + v * kLanes;
+        const bool whole = v + 1 < kVectors || last_is_whole;
+        values[v] = hn::Add(values[v], whole ? hn::LoadU(d, at) : hn::LoadN(d, at, last_lanes));
+      }
+    }
+    HWY_UNROLL(4)
+    for (int v = 0; v < kVectors; ++v) {
+      if (v + 1 < kVectors || last_is_whole) {
+        hn::StoreU(values[v], d, out + v * kLanes);
+      } else {
+        hn::StoreN(values[v], d, out + v * kLanes, last_lanes);
+      }
+    }
+  }
+}
+
+template <class Math, int kRows, int kVectors>
+void multiply_tile(Tile& tile) {
+  typename Math::Sum sums[kRows][kVectors];
+  const std::byte* rows[kRows];
+  HWY_UNROLL(6)
+  for (int r = 0; r < kRows; ++r) {
+    // Spread tiles come in one height, and repeat their last row to fill it.
+    const int64_t row = Math::spread == Spread::one ? r : std::min<int64_t>(r, tile.row_count - 1);
+    rows[r] = tile.rows + row * tile.row_stride;
+    HWY_UNROLL(4)
+    for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::Zero(hn::DFromV<typename Math::Sum>());
+  }
+
+  const std::byte* lanes = tile.lanes;
+  const int64_t lane_step = tile.lane_step, end = tile.steps * Math::kRowStepBytes;
+  const int64_t turn = tile.steps_per_turn * Math::kRowStepBytes;
+  for (int64_t at = 0; at < end;) {
+    // Keeps the prefetchers in memory, and so the general registers for the loop below.
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    tile.next_rows.take_turn();
+    tile.next_lanes.take_turn();
+    const int64_t stop = std::min(at + turn, end);
+    HWY_UNROLL(1)
+    do {
+      Words across[kVectors];
+      HWY_UNROLL(4)
+      for (int v = 0; v < kVectors; ++v) {
+        across[v] = Math::load_lanes(lanes + v * kLanes * Math::kLaneBytes);
+      }
+      HWY_UNROLL(6)
+      for (int r = 0; r < kRows; ++r) {
+        const Words row = Math::load_row(rows[r] + at);
+        HWY_UNROLL(4)
+        for (int v = 0; v < kVectors; ++v) sums[r][v] = Math::add_product(row, across[v], sums[r][v]);
+      }
+      lanes += lane_step;
+      at += Math::kRowStepBytes;
+    } while (at < stop);
+  }
+  store_sums<Math>(tile, sums);
+}
+
+// Math with narrow lanes only ever sees whole tiles, so it has no kernels for partial ones.
+template <class Math>
+const MicroKernels& kernels_of() {
+  static constexpr MicroKernels kKernels = []<int... kShapes>(
+                                               std::integer_sequence<int, kShapes...>) {
+    MicroKernels kernels;
+    ((kernels.of[kShapes / kTileVectors][kShapes % kTileVectors] = &multiply_tile<
+          Math, (Math::spread == Spread::one ? kShapes / kTileVectors + 1 : kTileRows),
+          (Math::kLaneBytes == kWordBytes ? kShapes % kTileVectors + 1 : kTileVectors)>),
+     ...);
+    return kernels;
+  }(std::make_integer_sequence<int, kTileRows * kTileVectors>());
+  return kKernels;
+}
+
+template <template <Spread> class Math>
+const MicroKernels& kernels_of(Spread spread) {
+  if (spread == Spread::one) return kernels_of<Math<Spread::one>>();
+  if (spread == Spread::quad || kLanes == 4) return kernels_of<Math<Spread::quad>>();
+  return kernels_of<Math<kLanes == 4 ? Spread::quad : Spread::vector>>();
+}
+
+}  // namespace plait::cpu::matmul::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,302 @@
+#include "backends/cpu/matmul/movers.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "backends/cpu/kernels/simd.hpp"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/matmul/movers.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "backends/cpu/kernels/convert-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace plait::cpu::HWY_NAMESPACE {
+namespace {
+
+using matmul::ConstRows;
+using matmul::Rows;
+using matmul::Runs;
+
+HWY_INLINE const float* floats(const std::byte* at) { return reinterpret_cast<const float*>(at); }
+HWY_INLINE float* floats(std::byte* at) { return reinterpret_cast<float*>(at); }
+
+// The first `count` lanes, or all of them. Masked moves are slow on some targets.
+template <class D>
+HWY_INLINE hn::Vec<D> load_some(D d, const hn::TFromD<D>* from, int64_t count) {
+  return count >= static_cast<int64_t>(hn::Lanes(d)) ? hn::LoadU(d, from) : hn::LoadN(d, from, count);
+}
+template <class D>
+HWY_INLINE void store_some(hn::Vec<D> value, D d, hn::TFromD<D>* to, int64_t count) {
+  if (count >= static_cast<int64_t>(hn::Lanes(d))) return hn::StoreU(value, d, to);
+  hn::StoreN(value, d, to, count);
+}
+
+template <DType kType>
+void widen_runs(const Runs& runs, Rows out) {
+  using Element = Storage<kType>;
+  const int64_t length = runs.length, step = runs.element_stride;
+  for (int64_t r = 0; r < runs.runs; ++r) {
+    const int64_t first = runs.first + r * runs.run_stride;
+    const Element* from = reinterpret_cast<const Element*>(runs.base) + first;
+    float* to = floats(out[r]);
+    int64_t i = 0;
+    if (step == 1) {
+      HWY_UNROLL(2)
+      for (; i + kLanes <= length; i += kLanes) hn::StoreU(LoadF32<kType>(from + i), DF(), to + i);
+      if (i < length) hn::StoreN(LoadF32<kType>(from + i, length - i), DF(), to + i, length - i);
+      continue;
+    }
+    if (kType == DType::bf16 && runs.in_pairs) {
+      const bool upper = (first & 1) != 0;
+      const auto* words = reinterpret_cast<const uint32_t*>(from - upper);
+      for (; i + kLanes <= length; i += kLanes) {
+        const auto pairs = hn::LoadU(DU(), words + i);
+        const auto bits = upper ? hn::And(pairs, hn::Set(DU(), 0xFFFF0000)) : hn::ShiftLeft<16>(pairs);
+        hn::StoreU(hn::BitCast(DF(), bits), DF(), to + i);
+      }
+    }
+    for (; i < length; i += kLanes) {
+      const int64_t count = std::min(kLanes, length - i);
+      if (step == 2 && count == kLanes && i + kLanes < length) {
+        const StorageTag<kType> raw;
+        const auto even = hn::ConcatEven(raw, hn::LoadU(raw, from + 2 * i + kLanes),
+                                         hn::LoadU(raw, from + 2 * i));
+        hn::StoreU(ToF32<kType>(even), DF(), to + i);
+      } else if constexpr (kType == DType::f32) {
+        for (int64_t j = i; j < i + count; ++j) to[j] = from[j * step];
+      } else {
+        Element gathered[kLanes] = {};
+        for (int64_t j = 0; j < count; ++j) gathered[j] = from[(i + j) * step];
+        store_some(LoadF32<kType>(gathered), DF(), to + i, count);
+      }
+    }
+  }
+}
+
+// 4-bit types have a vector path for runs that start on a byte; s64 has none.
+template <DType kType>
+void widen_odd_runs(const Runs& runs, Rows out) {
+  const int64_t length = runs.length, step = runs.element_stride;
+  for (int64_t r = 0; r < runs.runs; ++r) {
+    const int64_t first = runs.first + r * runs.run_stride;
+    float* to = floats(out[r]);
+    int64_t i = 0;
+    if constexpr (bits_of(kType) == 4) {
+      const std::byte* from = runs.base + (first >> 1);
+      HWY_UNROLL(2)
+      for (const int64_t end = step == 1 && first % 2 == 0 ? length : 0; i + kLanes <= end; i += kLanes) {
+        hn::StoreU(LoadNibblesF32<kType>(from + (i >> 1)), DF(), to + i);
+      }
+    }
+    for (; i < length; ++i) to[i] = static_cast<float>(load_real(runs.base, kType, first + i * step));
+  }
+}
+
+template <class Element, Element kFlippedBits>
+void copy_runs(const Runs& runs, Rows out) {
+  const hn::ScalableTag<Element> d;
+  const int64_t lanes = hn::Lanes(d), length = runs.length, step = runs.element_stride;
+  for (int64_t r = 0; r < runs.runs; ++r) {
+    const Element* from = reinterpret_cast<const Element*>(runs.base) + runs.first + r * runs.run_stride;
+    auto* to = reinterpret_cast<Element*>(out[r]);
+    if (step == 1) {
+      for (int64_t i = 0; i < length; i += lanes) {
+        const auto value = hn::Xor(load_some(d, from + i, length - i), hn::Set(d, kFlippedBits));
+        store_some(value, d, to + i, length - i);
+      }
+    } else if (step == 2) {
+      for (int64_t i = 0; i < length; i += lanes) {
+        const int64_t left = 2 * (length - i) - 1;
+        const auto upper = left > lanes ? load_some(d, from + 2 * i + lanes, left - lanes) : hn::Zero(d);
+        const auto even = hn::ConcatEven(d, upper, load_some(d, from + 2 * i, left));
+        store_some(hn::Xor(even, hn::Set(d, kFlippedBits)), d, to + i, length - i);
+      }
+    } else {
+      for (int64_t i = 0; i < length; ++i) to[i] = from[i * step] ^ kFlippedBits;
+    }
+  }
+}
+
+matmul::ReadRuns reader(DType from, DType to) {
+  if (from != to && to == DType::u8) return copy_runs<uint8_t, 0x80>;
+  if (to != DType::f32) return bits_of(to) == 8 ? copy_runs<uint8_t, 0> : copy_runs<uint16_t, 0>;
+  switch (from) {
+#define PLAIT_CASE(type, function) \
+  case DType::type:                \
+    return function<DType::type>;
+    PLAIT_CASE(f32, widen_runs)
+    PLAIT_CASE(bf16, widen_runs)
+    PLAIT_CASE(f16, widen_runs)
+    PLAIT_CASE(f8_e4m3, widen_runs)
+    PLAIT_CASE(f8_e5m2, widen_runs)
+    PLAIT_CASE(s64, widen_odd_runs)
+    PLAIT_CASE(s32, widen_runs)
+    PLAIT_CASE(s8, widen_runs)
+    PLAIT_CASE(u8, widen_runs)
+    PLAIT_CASE(s4, widen_odd_runs)
+    PLAIT_CASE(u4, widen_odd_runs)
+    PLAIT_CASE(boolean, widen_runs)
+#undef PLAIT_CASE
+  }
+  return nullptr;
+}
+
+void dequantise(Rows values, int64_t rows, int64_t length, const matmul::GroupScales& groups) {
+  const DF d;
+  for (int64_t r = 0; r < rows; ++r) {
+    float* row = floats(values[r]);
+    const float* scales = floats(groups.scales[r]);
+    const float* zero_points = floats(groups.zero_points[r]);
+    if (groups.group == 1) {
+      for (int64_t i = 0; i < length; i += kLanes) {
+        const int64_t left = length - i;
+        const VF centred = hn::Sub(load_some(d, row + i, left), load_some(d, zero_points + i, left));
+        store_some(hn::Mul(centred, load_some(d, scales + i, left)), d, row + i, left);
+      }
+      continue;
+    }
+    for (int64_t start = -groups.skipped; start < length; start += groups.group) {
+      const VF scale = hn::Set(d, *scales++), zero_point = hn::Set(d, *zero_points++);
+      const int64_t end = std::min(start + groups.group, length);
+      int64_t i = std::max<int64_t>(start, 0);
+      HWY_UNROLL(2)
+      for (; i + kLanes <= end; i += kLanes) {
+        hn::StoreU(hn::Mul(hn::Sub(hn::LoadU(d, row + i), zero_point), scale), d, row + i);
+      }
+      if (i == end) continue;
+      hn::StoreN(hn::Mul(hn::Sub(hn::LoadN(d, row + i, end - i), zero_point), scale), d, row + i, end - i);
+    }
+  }
+}
+
+void transpose(ConstRows in, int64_t rows, int64_t words, Rows out, int64_t columns) {
+  const DF d;
+  for (int64_t r = 0; r < columns; r += kLanes) {
+    const int64_t height = rows - r;
+    for (int64_t w = 0; w < words; w += kLanes) {
+      const int64_t width = words - w;
+      const std::byte* from = in[r] + w * sizeof(float);
+      std::byte* to = out[w] + r * sizeof(float);
+      VF block[kLanes];
+      if (height >= kLanes && width >= kLanes) {
+        HWY_UNROLL(16)
+        for (int64_t i = 0; i < kLanes; ++i, from += in.stride) block[i] = hn::LoadU(d, floats(from));
+        TransposeBlock(block);
+        HWY_UNROLL(16)
+        for (int64_t i = 0; i < kLanes; ++i, to += out.stride) hn::StoreU(block[i], d, floats(to));
+        continue;
+      }
+      HWY_UNROLL(16)
+      for (int64_t i = 0; i < kLanes; ++i) {
+        block[i] = i < height ? load_some(d, floats(from + i * in.stride), width) : hn::Zero(d);
+      }
+      TransposeBlock(block);
+      HWY_UNROLL(16)
+      for (int64_t i = 0; i < kLanes; ++i) {
+        if (i < width) store_some(block[i], d, floats(to + i * out.stride), columns - r);
+      }
+    }
+  }
+}
+
+template <class Element>
+HWY_INLINE void interleave_rows(ConstRows in, int64_t rows, int64_t length, Rows out) {
+  constexpr int kGroup = sizeof(uint32_t) / sizeof(Element);
+  const hn::Rebind<Element, DU> narrow;
+  for (int64_t r = 0; r < rows; r += kGroup) {
+    auto* to = reinterpret_cast<uint32_t*>(out[r / kGroup]);
+    for (int64_t i = 0; i < length; i += kLanes) {
+      auto words = hn::Zero(DU());
+      HWY_UNROLL(4)
+      for (int g = 0; g < kGroup; ++g) {
+        if (g > 0 && r + g >= rows) break;
+        const auto part = load_some(narrow, reinterpret_cast<const Element*>(in[r + g]) + i, length - i);
+        if constexpr (kGroup == 1) {
+          words = part;
+        } else {
+          words = hn::Or(words, hn::ShiftLeftSame(hn::PromoteTo(DU(), part), g * 32 / kGroup));
+        }
+      }
+      hn::StoreU(words, DU(), to + i);
+    }
+  }
+}
+
+void interleave(ConstRows in, int64_t rows, int64_t length, int group, Rows out) {
+  if (group == 1) return interleave_rows<uint32_t>(in, rows, length, out);
+  if (group == 2) return interleave_rows<uint16_t>(in, rows, length, out);
+  interleave_rows<uint8_t>(in, rows, length, out);
+}
+
+template <class D>
+HWY_INLINE void spread_rows(D d, ConstRows in, int64_t rows, int64_t words, Rows out) {
+  constexpr int64_t kSpread = hn::MaxLanes(D());
+  const int64_t padded_rows = (rows * kSpread + kLanes - 1) / kLanes * kLanes / kSpread;
+  for (int64_t r = 0; r < padded_rows; ++r) {
+    std::byte* to = out.data + r * kSpread * sizeof(float);
+    const float* from = floats(in[std::min(r, rows - 1)]);
+    int64_t w = 0;
+    HWY_UNROLL(4)
+    for (; w + kSpread <= words; w += kSpread, to += out.stride) hn::StoreU(hn::LoadU(d, from + w), d, floats(to));
+    if (w < words) hn::StoreU(hn::LoadN(d, from + w, words - w), d, floats(to));
+  }
+}
+
+void spread(ConstRows in, int64_t rows, int64_t words, int spread, Rows out) {
+  if (spread == 4) return spread_rows(hn::Full128<float>(), in, rows, words, out);
+  spread_rows(DF(), in, rows, words, out);
+}
+
+// In each block of four lanes, lane i is the sum of the same block of the i-th argument.
+HWY_INLINE VF sum_quads(VF a, VF b, VF c, VF e) {
+  const DF d;
+  const hn::Repartition<double, DF> pairs;
+  const auto ab = hn::BitCast(pairs, hn::Add(hn::InterleaveLower(d, a, b), hn::InterleaveUpper(d, a, b)));
+  const auto ce = hn::BitCast(pairs, hn::Add(hn::InterleaveLower(d, c, e), hn::InterleaveUpper(d, c, e)));
+  return hn::Add(hn::BitCast(d, hn::InterleaveLower(pairs, ab, ce)),
+                 hn::BitCast(d, hn::InterleaveUpper(pairs, ab, ce)));
+}
+
+void fold(ConstRows in, int64_t rows, int64_t indices, int spread, Rows out) {
+  const DF d;
+  const hn::Full128<float> quad;
+  const int64_t indices_per_vector = kLanes / spread;
+  for (int64_t r = 0; r < rows; r += 4) {
+    const float* from[4];
+    for (int64_t i = 0; i < 4; ++i) from[i] = floats(in[std::min(r + i, rows - 1)]);
+    for (int64_t index = 0, at = 0; index < indices; index += indices_per_vector, at += kLanes) {
+      HWY_ALIGN float sums[kLanes];
+      hn::Store(sum_quads(hn::LoadU(d, from[0] + at), hn::LoadU(d, from[1] + at),
+                          hn::LoadU(d, from[2] + at), hn::LoadU(d, from[3] + at)),
+                d, sums);
+      if (spread == 4) {
+        HWY_UNROLL(4)
+        for (int64_t b = 0; b < kLanes / 4; ++b) {
+          if (index + b < indices) hn::StoreU(hn::Load(quad, sums + 4 * b), quad, floats(out[index + b]) + r);
+        }
+        continue;
+      }
+      auto total = hn::Load(quad, sums);
+      for (int64_t b = 1; b < kLanes / 4; ++b) total = hn::Add(total, hn::Load(quad, sums + 4 * b));
+      hn::StoreU(total, quad, floats(out[index]) + r);
+    }
+  }
+}
+
+}  // namespace
+
+const matmul::Movers& matmul_movers() {
+  static constexpr matmul::Movers kMovers{reader, dequantise, transpose, interleave, spread, fold};
+  return kMovers;
+}
+
+}  // namespace plait::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+const plait::cpu::matmul::Movers& plait::cpu::matmul::movers_of(Isa isa) {
+  return PLAIT_DISPATCH(isa, matmul_movers)();
+}
+#endif

@@ -1,0 +1,91 @@
+// Register tiles for f32, bf16 and f16. All of them sum in f32.
+#include "backends/cpu/kernels/simd.hpp"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/matmul/real_kernels.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "backends/cpu/matmul/micro_kernel-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace plait::cpu::matmul::HWY_NAMESPACE {
+namespace {
+
+template <Spread kSpread>
+struct Singles : WordLoads<kSpread> {
+  using Sum = Words;
+  static HWY_INLINE Sum add_product(Words row, Words lanes, Sum sum) {
+    return hn::MulAdd(row, lanes, sum);
+  }
+  static HWY_INLINE Words finish(Sum sum) { return sum; }
+};
+
+template <Spread kSpread>
+struct Pairs : Singles<kSpread> {
+  static HWY_INLINE Words add_product(Words row, Words lanes, Words sum) {
+    const Floats d;
+    const hn::Repartition<hwy::bfloat16_t, Floats> halves;
+    const auto a = hn::BitCast(halves, row), b = hn::BitCast(halves, lanes);
+    if constexpr (HWY_NATIVE_DOT_BF16) {
+      Words unused = hn::Zero(d);
+      sum = hn::ReorderWidenMulAccumulate(d, a, b, sum, unused);
+      return hn::RearrangeToOddPlusEven(sum, unused);
+    } else {
+      return hn::MulEvenAdd(d, a, b, hn::MulOddAdd(d, a, b, sum));
+    }
+  }
+};
+
+template <class Half>
+HWY_INLINE Words widen(const std::byte* at) {
+  const hn::Rebind<Half, Floats> halves;
+  return hn::PromoteTo(Floats(), hn::LoadU(halves, reinterpret_cast<const Half*>(at)));
+}
+
+template <class Half>
+struct HalfLanes : Singles<Spread::one> {
+  static constexpr int kLaneBytes = sizeof(Half);
+  static HWY_INLINE Words load_lanes(const std::byte* at) { return widen<Half>(at); }
+};
+
+template <class Half>
+struct HalfRows : Singles<Spread::vector> {
+  static constexpr int kRowStepBytes = kLanes * sizeof(Half);
+  static HWY_INLINE Words load_row(const std::byte* at) { return widen<Half>(at); }
+};
+
+}  // namespace
+
+Registers target_registers() { return {kLanes, kTileVectors}; }
+
+const MicroKernels& target_real_kernels(Arithmetic arithmetic, Spread spread) {
+  switch (arithmetic) {
+    case Arithmetic::bf16_pairs:
+      return kernels_of<Pairs>(spread);
+    case Arithmetic::f16_lanes:
+      return kernels_of<HalfLanes<hwy::float16_t>>();
+    case Arithmetic::bf16_lanes:
+      return kernels_of<HalfLanes<hwy::bfloat16_t>>();
+    case Arithmetic::f16_rows:
+      return kernels_of<HalfRows<hwy::float16_t>>();
+    case Arithmetic::bf16_rows:
+      return kernels_of<HalfRows<hwy::bfloat16_t>>();
+    default:
+      return kernels_of<Singles>(spread);
+  }
+}
+
+}  // namespace plait::cpu::matmul::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace plait::cpu::matmul {
+
+Registers registers_of(Isa isa) { return PLAIT_DISPATCH(isa, target_registers)(); }
+
+const MicroKernels& real_kernels(Isa isa, Arithmetic arithmetic, Spread spread) {
+  return PLAIT_DISPATCH(isa, target_real_kernels)(arithmetic, spread);
+}
+
+}  // namespace plait::cpu::matmul
+#endif
