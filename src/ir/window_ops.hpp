@@ -6,6 +6,7 @@
 
 #include "base/dims.hpp"
 #include "base/dtype.hpp"
+#include "ir/matmul_op.hpp"
 
 namespace plait::ir {
 
@@ -25,6 +26,20 @@ struct Conv {
   Direction direction = Direction::forward;
   Window window;
   int64_t groups = 1;
+
+  // Only the CPU back end's own rewrites set the fields below.
+  enum class Method : uint8_t {
+    library,
+    product,    // Forward, with w as [groups, IC / groups * taps, OC / groups].
+    depthwise,  // Forward, with w as f32 [taps, C].
+  };
+  Method method = Method::library;
+  bool channels_last = false;  // How to lay out the result, and the library's arguments.
+  Dims kernel;                 // Where w no longer shows it.
+  bool taps_outermost = false;  // The order of a product's depth.
+  MatMul product;               // Whether w is packed, and whether it is multiplied as integers.
+  int pad_value = 0;            // For integers: what x is outside its bounds, in the range of u8.
+
   bool operator==(const Conv&) const = default;
 };
 
@@ -36,6 +51,7 @@ struct Pool {
   bool backward = false;
   Dims kernel;
   Window window;
+  bool channels_last = false;  // How to lay out the result. Set by the CPU back end.
   bool operator==(const Pool&) const = default;
 };
 

@@ -9,11 +9,10 @@
 namespace plait::cpu::matmul {
 namespace {
 
-inline int64_t K(const char* n, int64_t v) { const char* e = getenv(n); return e ? atol(e) : v; }  // TUNE
 
 constexpr double kCyclesPerNanosecond = 3;
 constexpr double kImpossible = std::numeric_limits<double>::infinity();
-constexpr double kPhaseCycles = 5000;  // Starting and joining the threads once more.
+constexpr double kPhaseCycles = 8000;  // Starting and joining the threads once more.
 constexpr double kItemCycles = 300;
 constexpr double kFetchCycles = 3;  // Bringing a vector into L2, with most of the wait hidden.
 // Up to this many rows, the lanes are streamed past them; beyond it they are blocked for L2.
@@ -90,7 +89,7 @@ class Candidate {
   static int64_t stored_bytes(const Factor& factor) {
     return bytes_of(factor.memory.dtype, factor.indices() * factor.depth());
   }
-  int64_t l2_block_bytes() const { return K("L2", machine_.isa >= Isa::avx512 ? 256 : 128) << 10; }
+  int64_t l2_block_bytes() const { return (machine_.isa >= Isa::avx512 ? 256 : 128) << 10; }
 
   void choose_row_supply() {
     if (rows_.reader || rows_.depth_stride() != 1 || rows_.depth() % (group_ * spread_) != 0) return;
@@ -117,7 +116,7 @@ class Candidate {
     if (packed ? lanes_.group != group_ : (group_ != 1 || lanes_.index_stride() != 1)) return;
     // Rows far apart crowd into a few sets of the cache, which matters once they are reused often.
     const bool compact = packed || std::abs(lanes_.depth_stride()) <= 2 * kPanelLanes;
-    if (stored == b_.lanes.element && (compact || rows_.indices() <= K("INPLACE", kFewRows))) {
+    if (stored == b_.lanes.element && (compact || rows_.indices() <= kFewRows)) {
       b_.lanes.supply = Supply::in_place;
     } else if (b_.arithmetic == Arithmetic::f32 && is_half(stored) && rows_.indices() <= kTileRows &&
                lanes_.indices() >= kPanelLanes) {
@@ -198,19 +197,22 @@ class Candidate {
     const double items = batches * b_.rows.items * b_.lanes.items;
     // Threads never keep perfect pace, so part of an item is lost at the end.
     const double rounds = std::ceil(items / nthr) + (nthr > 1 ? 0.2 : 0);
-    return first_phase + rounds * item + (nthr > 1 && items > 1 ? kPhaseCycles / 2 : 0);
+    return first_phase + rounds * item + (nthr > 1 && items > 1 ? kPhaseCycles / 3 : 0);
   }
 
   void choose_items() {
-    const int64_t most_panels = streams_runs() || has_few_rows() ? std::max<int64_t>(8, 64 / rows_.indices()) : K("NP", 4);
-    const int64_t most_rows = K("MC", b_.sums_in_output || spread_ > 1 ? 1536 : 384);
+    const int64_t most_panels = streams_runs() || has_few_rows() ? std::max<int64_t>(8, 64 / rows_.indices()) : 4;
+    const int64_t most_rows = b_.sums_in_output || spread_ > 1 ? 1536 : 384;
     const int64_t least_lane_items = ceil_div(b_.lanes.units(), most_panels);
     const int64_t least_row_items = ceil_div(b_.rows.indices, most_rows);
-    // Weights are never expanded whole: only the smaller factor may be copied up front.
+    // Only the smaller factor may be copied up front, and quantised weights are never expanded whole.
     const bool rows_are_smaller = rows_.indices() <= lanes_.indices();
     Supply& smaller = rows_are_smaller ? b_.rows.supply : b_.lanes.supply;
-    const bool may_share = smaller == Supply::by_block && rows_.depth() > 0 &&
-                           same_for_all_batches(rows_are_smaller ? rows_ : lanes_);
+    const Factor& shared_factor = rows_are_smaller ? rows_ : lanes_;
+    const bool expands = &shared_factor == &product_.factors[1] && !product_.in_integers &&
+                         bits_of(shared_factor.memory.dtype) <= 8;
+    const bool may_share = smaller == Supply::by_block && rows_.depth() > 0 && !expands &&
+                           !shared_factor.reader && same_for_all_batches(shared_factor);
     const Supply own_supply = smaller;
     const double work = work_cycles();
     const auto counts = [&](int64_t least, int64_t most) {
@@ -251,10 +253,10 @@ class Candidate {
     b_.block_lanes = item_lanes;
     if (streams_runs()) {
       if (copied) b_.block_lanes = std::min(item_lanes, 4 * panel);
-      most_steps = K("SD", copied ? 16 : rows_.indices() <= kTileRows ? 8 : 64);
+      most_steps = copied ? 16 : rows_.indices() <= kTileRows ? 8 : 64;
     } else if (has_few_rows() && spread_ == 1 && lanes_.has_matrix_strides) {
       b_.block_lanes = std::min(item_lanes, panel);
-      most_steps = copied ? kL1Bytes / (kPanelLanes * kWordBytes) * 2 : rows_.indices() <= kTileRows ? 4096 : K("FD", 512);
+      most_steps = copied ? kL1Bytes / (kPanelLanes * kWordBytes) * 2 : rows_.indices() <= kTileRows ? 4096 : 512;
     } else {
       const int64_t words = round_up(item_lanes * spread_, registers_.vector_lanes);
       most_steps = std::min<int64_t>(l2_block_bytes() / (words * kWordBytes), 4096 / spread_);
@@ -268,26 +270,30 @@ class Candidate {
     const int64_t block_words = round_up(b_.block_lanes * spread_, registers_.vector_lanes);
     const int64_t band_unit = b_.transposes_sums ? 48 : kTileRows;
     b_.rows_per_copy = rows_.runs_along_depth ? kTileRows : 48;
+    if (!rows_.has_matrix_strides) {  // Finding the windows is worth sharing between more rows.
+      const int64_t strip_bytes = kTileRows * b_.block_depth / group_ * kWordBytes;
+      b_.rows_per_copy = std::max(b_.rows_per_copy, std::min<int64_t>(kL1Bytes / strip_bytes, 8) * kTileRows);
+    }
     b_.rows_per_band = std::max<int64_t>(1, kL1Bytes / kWordBytes / block_words / band_unit) * band_unit;
 
     const auto is_large = [&](const Factor& factor) {
       return stored_bytes(factor) * (same_for_all_batches(factor) ? 1 : batch_count(product_)) > kPrefetchedBytes;
     };
     // One strip of rows reads lanes in place as fast as the hardware's own prefetchers bring them.
-    b_.prefetches_lanes = K("PL", is_large(lanes_) && (copied || lanes_.panel_stride != 0 || rows_.indices() > kTileRows));
-    b_.prefetches_rows = K("PR", is_large(rows_) && !has_few_rows() && rows_.runs_along_depth &&
-                         (b_.spread != Spread::vector || b_.rows.supply == Supply::by_block));
-    b_.prefetches_sums = K("PS", b_.sums_in_output && !has_few_rows() && bytes_of(DType::f32, element_count(product_.output.shape)) > 2 * kPrefetchedBytes);
+    b_.prefetches_lanes = is_large(lanes_) && (copied || lanes_.panel_stride != 0 || rows_.indices() > kTileRows);
+    b_.prefetches_rows = is_large(rows_) && !has_few_rows() && rows_.runs_along_depth &&
+                         (b_.spread != Spread::vector || b_.rows.supply == Supply::by_block);
+    b_.prefetches_sums = b_.sums_in_output && !has_few_rows() && bytes_of(DType::f32, element_count(product_.output.shape)) > 2 * kPrefetchedBytes;
     // Whole rows lie end to end, and a longer stretch of them makes longer streams.
     if (b_.block_depth >= rows_.depth() && rows_.depth() > 0) {
-      const int64_t rows = (K("RP", 64) << 10) / bytes_of(rows_.memory.dtype, rows_.depth());
+      const int64_t rows = (64 << 10) / bytes_of(rows_.memory.dtype, rows_.depth());
       b_.rows_per_prefetch = std::clamp<int64_t>(rows / kTileRows, 1, 8) * kTileRows;
     }
     b_.depth_varies_fastest = !streams_runs();
     // A turn should start only as many lines as the core can wait for at once.
     const double lines_per_step = (b_.prefetches_lanes ? 4.0 * kTileRows / b_.rows.most_per_item() : 0) +
                                   (b_.prefetches_rows ? 24.0 * spread_ / std::max<int64_t>(block_words, kPanelLanes) : 0);
-    b_.steps_per_turn = lines_per_step == 0 ? b_.block_depth : K("TURN", std::clamp<int64_t>(static_cast<int64_t>(K("LINES", 8) / lines_per_step), 4, 64));
+    b_.steps_per_turn = lines_per_step == 0 ? b_.block_depth : std::clamp<int64_t>(static_cast<int64_t>(8 / lines_per_step), 4, 64);
   }
 
   const Product& product_;
@@ -319,7 +325,6 @@ Blocking choose_blocking(const Product& product, const Machine& machine) {
   for (const DType element : elements) {
     for (const int lane_factor : {1, 0}) {
       for (const Spread spread : {Spread::one, Spread::quad, Spread::vector}) {
-        if (K("LF", lane_factor) != lane_factor || K("SP", int(spread)) != int(spread)) continue;  // TUNE
         const Candidate candidate(product, machine, element, lane_factor, spread);
         const double cycles = candidate.cycles();
         if (cycles < least_cycles) least_cycles = cycles, best.emplace(candidate);

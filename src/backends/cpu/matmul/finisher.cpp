@@ -7,12 +7,6 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-Epilogue plain_store() {
-  Epilogue epilogue;
-  epilogue.program.results = {epilogue.program.append({.kind = Kind::source})};
-  return epilogue;
-}
-
 int count_uses(const LoopProgram& program, int value) {
   auto uses = std::ranges::count(program.results, value);
   for (const Instruction& instruction : program.code) uses += std::ranges::count(instruction.args, value);
@@ -64,7 +58,7 @@ Finisher::Finisher(const Product& product, const Blocking& blocking, Isa isa, Ca
       lane_axis_(product.output.rank() - 2 + blocking.lanes.factor),
       spread_(blocking.spread_words),
       transposes_(blocking.transposes_sums) {
-  Epilogue epilogue = product.epilogue ? *product.epilogue : plain_store();
+  Epilogue epilogue = epilogue_or_store(product.epilogue);
   if (spread_ == 1) {
     if (auto input = peel_addend(epilogue, lane_axis_)) addend_.emplace(*std::move(input), blocking);
   }

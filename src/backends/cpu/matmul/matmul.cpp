@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/cpu/kernel_factories.hpp"
+#include "backends/cpu/onednn/library.hpp"
 
 namespace plait::cpu {
 namespace matmul {
@@ -81,21 +81,32 @@ class Dequantiser final : public Reader {
   Matrix codes_, scales_, zero_points_;
 };
 
-Factor packed_factor(Operand memory, int group, int64_t indices, int64_t depth) {
-  const int64_t panel_stride = std::max<int64_t>(1, memory.strides.end()[-2]);
-  memory.shape.end()[-2] = indices, memory.shape.back() = depth;
-  return {.memory = std::move(memory), .runs_along_depth = false, .panel_stride = panel_stride, .group = group};
+// Whether the product has the types that AMX multiplies, and enough work to repay a library call.
+bool fills_matrix_tiles(const Product& product) {
+  constexpr int64_t kLeastExtent = 16, kLeastProducts = 1 << 18;
+  const auto& [a, b] = product.factors;
+  const bool narrow = product.in_integers || (a.memory.dtype == DType::bf16 && b.memory.dtype == DType::bf16);
+  return narrow && std::min({a.indices(), b.indices(), a.depth()}) >= kLeastExtent &&
+         a.indices() * b.indices() >= kLeastProducts / a.depth();
 }
 
 }  // namespace
+
+Factor weights_factor(const Operand& weights, const ir::MatMul& op, int64_t depth, int64_t columns) {
+  if (op.packed_group == 0) return stored_factor(with_depth_last(weights));
+  Factor factor{.memory = weights,
+                .runs_along_depth = false,
+                .panel_stride = std::max<int64_t>(1, weights.strides.end()[-2]),
+                .group = op.packed_group};
+  factor.memory.shape.end()[-2] = columns, factor.memory.shape.back() = depth;
+  return factor;
+}
 
 Product product_of_matmul(const Step& step, Isa isa) {
   const Call& call = std::get<Call>(step.work);
   const auto& op = std::get<ir::MatMul>(call.op);
   const Operand &a = step.inputs[0], &b = step.inputs[1], &output = step.outputs[0];
-  Factor weights = op.packed_group != 0
-                       ? packed_factor(b, op.packed_group, output.shape.back(), a.shape.back())
-                       : stored_factor(with_depth_last(b));
+  Factor weights = weights_factor(b, op, a.shape.back(), output.shape.back());
   if (op.depth_group != 0) {
     weights.reader = std::make_shared<Dequantiser>(weights, with_depth_last(step.inputs[2]),
                                                    with_depth_last(step.inputs[3]), op.column_group,
@@ -111,9 +122,14 @@ Product product_of_matmul(const Step& step, Isa isa) {
 }  // namespace matmul
 
 KernelPtr make_matmul_kernel(const KernelRequest& request) {
-  const Options& options = request.options;
-  return matmul::make_product_kernel(matmul::product_of_matmul(request.step, options.isa),
-                                     {options.isa, request.in_slice ? 1 : options.nthr});
+  const matmul::Machine machine = matmul::machine_of(request);
+  matmul::Product product = matmul::product_of_matmul(request.step, machine.isa);
+  fold_batches(product);
+  const bool asked_for = request.in_slice && request.options.attention == Options::Attention::decomposed;
+  if (asked_for || (matmul::fills_matrix_tiles(product) && onednn::has_amx(machine.isa))) {
+    if (KernelPtr kernel = onednn::try_make_product(product, machine)) return kernel;
+  }
+  return make_product_kernel(std::move(product), machine);
 }
 
 }  // namespace plait::cpu

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
 #include <cstring>
 
 namespace plait::cpu::matmul {
@@ -30,9 +29,8 @@ void for_each_part(const Block& block, int64_t indices, int64_t depths, const Vi
 
 }  // namespace
 
-int64_t g_streams = 4; // TUNE
 Prefetcher Prefetcher::of(const std::byte* first, int64_t runs, int64_t bytes, int64_t stride) {
-  const int64_t kStreams = g_streams, kPage = 4096;
+  constexpr int64_t kStreams = 4, kPage = 4096;
   if (stride == bytes || stride == 0 || runs == 1) {
     const int64_t total = stride == bytes ? bytes * runs : bytes;
     runs = total >= kStreams * kPage / 2 ? kStreams : 1;
@@ -43,17 +41,6 @@ Prefetcher Prefetcher::of(const std::byte* first, int64_t runs, int64_t bytes, i
   const int64_t lines = ceil_div(bytes, kLine) + (bytes > 0 && (start | stride) % kLine != 0);
   if (runs <= kStreams && runs > 1) return {start, start + runs * stride, stride, runs * stride, kLine, runs * lines};
   return {start, start + lines * kLine, kLine, lines * kLine, stride, runs * lines};
-}
-
-Factor stored_factor(Operand memory) {
-  Factor factor{std::move(memory)};
-  int64_t* strides = &factor.memory.strides.end()[-2];
-  // The stride of an axis with one element is free.
-  if (factor.depth() == 1) strides[1] = 1;
-  if (factor.indices() == 1 && strides[1] != 1) strides[0] = 1;
-  factor.runs_along_depth = strides[1] == 1 || factor.indices() == 1 ||
-                            (strides[0] != 1 && std::abs(strides[1]) <= std::abs(strides[0]));
-  return factor;
 }
 
 Packer::Packer(Factor factor, DType element, int spread, Isa isa)
@@ -184,9 +171,10 @@ void Packer::pack_lanes(const Source& source, const Block& block, const Lanes& o
 void Packer::pack_lanes_along_index(const Source& source, const Block& block, const Lanes& out,
                                     std::byte* staging) const {
   // Plain matrices go a few whole runs at a time, which is the order of their memory.
-  const bool by_panel = factor_.panel_stride != 0;
+  const bool by_panel = factor_.panel_stride != 0 || !factor_.has_matrix_strides;
   const int64_t width = by_panel ? kPanelLanes : 4 * kPanelLanes;
-  const int64_t depths = kStagingBytes / kWordBytes / width * group_;
+  const bool staged = group_ > 1 || !by_panel || block.indices % kPanelLanes != 0;
+  const int64_t depths = staged ? kStagingBytes / kWordBytes / width * group_ : block.depths;
   for_each_part(block, width, depths, [&](const Block& part, int64_t i, int64_t k) {
     if (group_ == 1 && part.indices == kPanelLanes) {
       return read(source, part, false, writable(out, i, k));

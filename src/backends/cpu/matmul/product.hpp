@@ -75,6 +75,12 @@ struct Product {
   std::string name = "matmul";
 };
 
+// The epilogue if there is one, or else one that just stores its source.
+Epilogue epilogue_or_store(const std::optional<Epilogue>& epilogue);
+
+// Where one factor is the same along a batch axis, lengthens the other's index by that axis.
+void fold_batches(Product& product);
+
 struct Machine {
   Isa isa;
   int nthr;

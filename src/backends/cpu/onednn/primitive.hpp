@@ -1,0 +1,75 @@
+// oneDNN primitives that are made for a fixed thread count, shared through the kernel cache, and
+// run on any of Plait's runtimes with a scratchpad of the caller's.
+#pragma once
+
+#include <memory>
+#include <oneapi/dnnl/dnnl.hpp>
+#include <span>
+#include <string>
+
+#include "base/function_ref.hpp"
+#include "base/operand.hpp"
+#include "threading/runtime.hpp"
+
+namespace plait::cpu::onednn {
+
+const dnnl::engine& engine();
+dnnl::memory::data_type data_type_of(DType dtype);
+// Attributes that leave the scratchpad to the caller.
+dnnl::primitive_attr base_attributes();
+
+// Builds a cache key out of everything that decides a primitive.
+class Key {
+ public:
+  explicit Key(std::string_view kind);
+  Key& operator<<(int64_t number);
+  Key& operator<<(const Dims& numbers);
+  Key& operator<<(const dnnl::memory::desc& description);
+  const std::string& bytes() const { return bytes_; }
+
+ private:
+  std::string bytes_;
+};
+
+// Where primitives run: on `nthr` tasks of a runtime, or with no runtime on the calling thread.
+class Stream {
+ public:
+  Stream(threading::Runtime* runtime, int nthr);
+  ~Stream();
+  const dnnl::stream& get() const { return stream_; }
+  // Throws what the runtime threw, which may not pass through oneDNN.
+  void rethrow_failure() const;
+
+ private:
+  class Bridge;
+  std::unique_ptr<Bridge> bridge_;
+  dnnl::stream stream_;
+};
+
+struct Argument {
+  int kind;  // Such as DNNL_ARG_SRC.
+  const void* data;
+};
+
+class Primitive {
+ public:
+  // `describe` runs on a miss, while oneDNN takes `nthr` for the thread count. It gives an empty
+  // descriptor if there is no implementation, and then so is the result.
+  static std::shared_ptr<const Primitive> get(Key key, int nthr, FunctionRef<dnnl::primitive_desc_base()> describe);
+  static std::shared_ptr<const Primitive> reorder(const dnnl::memory::desc& from, const dnnl::memory::desc& to, int nthr);
+
+  explicit Primitive(const dnnl::primitive_desc_base& description);
+
+  dnnl::memory::desc layout_of(int argument) const;
+  int64_t scratchpad_bytes() const;
+  std::string implementation() const { return description_.impl_info_str(); }
+
+  void run(const Stream& stream, std::span<const Argument> arguments, std::byte* scratchpad) const;
+
+ private:
+  dnnl::primitive_desc_base description_;
+  dnnl::primitive primitive_;
+};
+using PrimitivePtr = std::shared_ptr<const Primitive>;
+
+}  // namespace plait::cpu::onednn

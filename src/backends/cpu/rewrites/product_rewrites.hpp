@@ -1,0 +1,22 @@
+// The rewrites behind specialise_products(). Each returns what is to replace a node.
+#pragma once
+
+#include "backends/cpu/rewrites/facts.hpp"
+#include "backends/cpu/rewrites/quantised.hpp"
+#include "runtime/options.hpp"
+
+namespace plait::cpu {
+
+ir::Expr specialised_matmul(ir::Expr matmul, Facts& facts);
+
+ir::Expr specialised_convolution(ir::Expr conv, Facts& facts, const Options& options);
+
+// Moves constant scaling of each channel of a convolution's result into its constant weights.
+void fold_batch_norms(ir::Graph& graph);
+
+// The zero point of 8-bit activations as the kernels read them, which is as u8.
+inline ir::Expr unsigned_zero_point(const Quantised& x) {
+  return cast(x.zero_point, DType::f32) + (x.codes.dtype() == DType::s8 ? 128 : 0);
+}
+
+}  // namespace plait::cpu

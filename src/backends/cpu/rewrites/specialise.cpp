@@ -1,0 +1,113 @@
+#include "backends/cpu/rewrites/specialise.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "backends/cpu/rewrites/product_rewrites.hpp"
+
+namespace plait::cpu {
+namespace {
+
+using ir::Expr;
+using ir::NodeId;
+
+// For each node, whether a convolution or pooling reads it, or something elementwise made of it.
+std::vector<bool> find_window_feeders(const ir::Graph& graph) {
+  std::vector<bool> feeds(graph.size());
+  for (NodeId id = graph.size() - 1; id >= 0; --id) {
+    const ir::Node& node = graph[id];
+    if (ir::is<ir::Conv, ir::Pool>(node.op)) {
+      feeds[node.args[0]] = true;
+    } else if (feeds[id] && ir::is<ir::Apply, ir::Cast, ir::Concat, ir::Slice, ir::Resize>(node.op)) {
+      for (const NodeId arg : node.args) feeds[arg] = true;
+    }
+  }
+  return feeds;
+}
+
+// Images keep the layout that they come in, except that a chain with constant weights changes to
+// channels-last. Weights that may change are read as stored, which usually suits planar images.
+bool wants_channels_last(Expr x, bool feeds_window, Facts& facts) {
+  constexpr int64_t kLeastChannels = 16;
+  return facts.inner_axis(x.arg(0)) == 1 || (x.node().as<ir::Conv>() && feeds_window &&
+                                             facts.is_constant(x.arg(1)) && x.extent(1) >= kLeastChannels);
+}
+
+// One window over all of each plane is a reduction, which is read in any layout without a copy.
+std::optional<Expr> as_reduction(Expr pool) {
+  const ir::Pool op = *pool.node().as<ir::Pool>();
+  const Expr x = pool.arg(0);
+  AxisSet axes = 0;
+  for (int axis = 2; axis < pool.rank(); ++axis) {
+    const int i = axis - 2;
+    if (op.backward || pool.extent(axis) != 1 || op.kernel[i] != x.extent(axis) ||
+        op.window.pads_begin[i] != 0 || op.window.dilations[i] != 1) {
+      return std::nullopt;
+    }
+    axes |= axis_bit(axis);
+  }
+  const auto count = static_cast<double>(element_count(op.kernel));
+  const bool maximum = op.kind == ir::Pool::Kind::max;
+  return with_type(maximum ? reduce(Fn::max, x, axes) : reduce(Fn::add, x, axes) / count, pool.dtype());
+}
+
+Expr specialised_pool(Expr pool, Facts& facts) {
+  if (const std::optional<Expr> reduction = as_reduction(pool)) return *reduction;
+  ir::Node node = pool.node();
+  auto& op = std::get<ir::Pool>(node.op);
+  op.channels_last = facts.inner_axis(pool) == 1;
+  return {pool.graph(), pool.graph().add(node.op, node.args, node.dtype, node.shape)};
+}
+
+}  // namespace
+
+void specialise_products(ir::Graph& graph, const Options& options) {
+  const auto has = [&]<class... Kinds>() {
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      if (ir::is<Kinds...>(graph[id].op)) return true;
+    }
+    return false;
+  };
+  if (!has.operator()<ir::MatMul, ir::Conv, ir::Pool>()) return;
+  if (has.operator()<ir::Conv>()) fold_batch_norms(graph);
+
+  const std::vector<bool> feeds_window = find_window_feeders(graph);
+  Facts facts;
+  // All layouts come first: asking about a node that a rewrite has added settles all before it.
+  for (NodeId id = 0; id < std::ssize(feeds_window); ++id) {
+    const Expr x(graph, id);
+    if (ir::is<ir::Conv, ir::Pool>(x.node().op) && wants_channels_last(x, feeds_window[id], facts)) {
+      facts.set_inner_axis(x, 1);
+    }
+  }
+  for (NodeId id = 0; id < std::ssize(feeds_window); ++id) {
+    const Expr x(graph, id);
+    const ir::Op& op = x.node().op;
+    if (!ir::is<ir::MatMul, ir::Conv, ir::Pool>(op) || facts.is_constant(x) || element_count(x.node().shape) == 0) {
+      continue;
+    }
+    graph.current_origin = x.node().origin;
+    const Expr replacement = ir::is<ir::MatMul>(op) ? specialised_matmul(x, facts)
+                             : ir::is<ir::Conv>(op) ? specialised_convolution(x, facts, options)
+                                                    : specialised_pool(x, facts);
+    graph.replace(id, replacement.id());
+  }
+  graph.tidy();
+}
+
+Dims window_order(const ir::Graph& graph, NodeId id, int index) {
+  const ir::Node& node = graph[id];
+  const auto* conv = node.as<ir::Conv>();
+  const bool on_library = conv && conv->method == ir::Conv::Method::library;
+  bool channels_last = conv ? conv->channels_last : node.as<ir::Pool>()->channels_last;
+  if (on_library && index == (conv->direction == ir::Conv::Direction::backward_weights ? -1 : 1)) {
+    channels_last = false;
+  }
+  if (!on_library && !(index == -1 && channels_last)) return {};
+  Dims order(node.rank());
+  std::iota(order.begin(), order.end(), 0);
+  if (channels_last) std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return order;
+}
+
+}  // namespace plait::cpu

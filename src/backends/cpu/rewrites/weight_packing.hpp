@@ -1,0 +1,17 @@
+// Constant weights [..., K, N] are packed as [..., N / 64, K / group, 64, group], where a group
+// fills a 32-bit word of the product's arithmetic. The layout is the same on every instruction set.
+#pragma once
+
+#include "backends/cpu/rewrites/facts.hpp"
+
+namespace plait::cpu {
+
+// What to give `op` for the weights b, and op.packed_group to match: packed weights if b is a
+// constant that gains by it, and otherwise b. `other` is the type that they multiply.
+ir::Expr packed_if_constant(ir::Expr b, DType other, ir::MatMul& op, Facts& facts);
+
+// Respells the constant weights of each matmul as views of their packed form. Once that form has
+// been folded into a constant, as it is in an artifact, compiling uses it in place.
+void spell_weights_packed(ir::Graph& graph);
+
+}  // namespace plait::cpu

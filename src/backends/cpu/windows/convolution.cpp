@@ -1,0 +1,115 @@
+// A forward convolution as a product of its image's windows and its weights.
+#include "backends/cpu/kernel_factories.hpp"
+#include "backends/cpu/matmul/matmul.hpp"
+#include "backends/cpu/onednn/library.hpp"
+#include "backends/cpu/windows/stencil.hpp"
+#include "backends/cpu/windows/window_reader.hpp"
+
+namespace plait::cpu {
+namespace windows {
+namespace {
+
+constexpr int kImageAxisOf[kPixelAxes] = {0, 2, 3, 4};
+
+// How many leading pixel axes must stay apart for the rest to merge into one.
+int count_outer_axes(const Operand& image) {
+  std::optional<int64_t> next_stride;
+  for (int axis = kPixelAxes - 1; axis >= 0; --axis) {
+    const int64_t extent = image.shape[kImageAxisOf[axis]], stride = image.strides[kImageAxisOf[axis]];
+    if (extent == 1) continue;
+    if (next_stride && stride != *next_stride) return axis + 1;
+    next_stride = stride * extent;
+  }
+  return 0;
+}
+
+// [N, C, D, H, W] as [outer pixel axes..., groups, pixels, C / groups].
+Operand as_matrices(Operand image, int outer_axes, int64_t groups) {
+  Dims shape, strides;
+  int64_t pixels = 1, pixel_stride = 0;
+  for (int axis = 0; axis < kPixelAxes; ++axis) {
+    const int64_t extent = image.shape[kImageAxisOf[axis]], stride = image.strides[kImageAxisOf[axis]];
+    if (axis < outer_axes) {
+      shape.push_back(extent), strides.push_back(stride);
+    } else if (extent > 1) {
+      pixels *= extent, pixel_stride = stride;
+    }
+  }
+  const int64_t channels = image.shape[1] / groups, channel_stride = image.strides[1];
+  shape.insert(shape.end(), {groups, pixels, channels});
+  strides.insert(strides.end(), {channels * channel_stride, pixel_stride, channel_stride});
+  image.shape = std::move(shape), image.strides = std::move(strides);
+  return image;
+}
+
+// The pixels that a convolution of one tap reads, if they are all inside the image.
+std::optional<Operand> sampled(Operand image, const Geometry& geometry) {
+  for (int i = 0; i < kAxes; ++i) {
+    const Axis& axis = geometry[i];
+    if (axis.kernel != 1 || axis.pad_begin != 0 || axis.interior().size() != axis.outputs) return std::nullopt;
+    image.shape[2 + i] = axis.outputs;
+    image.strides[2 + i] *= axis.stride;
+  }
+  return image;
+}
+
+matmul::Factor windows_factor(const Operand& image, const ir::Conv& op, const Geometry& geometry,
+                              const Operand& output, int outer_axes, Isa isa) {
+  if (const auto view = sampled(image, geometry); view && count_outer_axes(*view) <= outer_axes) {
+    return matmul::stored_factor(as_matrices(*view, outer_axes, op.groups));
+  }
+  const int64_t channels = image.shape[1] / op.groups;
+  Operand memory = image;
+  memory.shape = output.shape;
+  memory.shape.back() = channels * element_count(op.kernel);
+  memory.strides.assign(output.rank(), 0);
+  memory.strides[outer_axes] = channels * image.strides[1];
+  auto reader = std::make_shared<WindowReader>(image, op, geometry, outer_axes, isa);
+  return {.memory = std::move(memory),
+          .runs_along_depth = reader->runs_along_depth(),
+          .reader = std::move(reader),
+          .reader_axes = ~AxisSet{0},
+          .has_matrix_strides = false};
+}
+
+matmul::Product product_of_convolution(const KernelRequest& request) {
+  const auto& op = request.op<ir::Conv>();
+  const Step& step = request.step;
+  matmul::Product product{.in_integers = op.product.in_integers,
+                          .output = step.outputs[0],
+                          .epilogue = std::get<Call>(step.work).epilogue,
+                          .name = "convolution"};
+  std::vector<Operand*> like_output = {&product.output};
+  if (product.epilogue) {
+    for (Operand& input : product.epilogue->inputs) like_output.push_back(&input);
+  }
+  int outer_axes = 0;
+  for (Operand* operand : like_output) {
+    *operand = with_three_axes(*operand);
+    outer_axes = std::max(outer_axes, count_outer_axes(*operand));
+  }
+  for (Operand* operand : like_output) *operand = as_matrices(*operand, outer_axes, op.groups);
+
+  const Geometry geometry = geometry_of(op.window, op.kernel, step.inputs[0].shape, step.outputs[0].shape);
+  product.factors[0] = windows_factor(with_three_axes(step.inputs[0]), op, geometry, product.output,
+                                      outer_axes, request.options.isa);
+  Operand weights = step.inputs[1];
+  weights.shape.insert(weights.shape.begin(), product.output.shape.begin(), product.output.shape.begin() + outer_axes);
+  weights.strides.insert(weights.strides.begin(), outer_axes, 0);
+  product.factors[1] = matmul::weights_factor(weights, op.product, product.factors[0].depth(), product.output.shape.back());
+  return product;
+}
+
+}  // namespace
+}  // namespace windows
+
+KernelPtr make_convolution_kernel(const KernelRequest& request) {
+  const ir::Conv::Method method = request.op<ir::Conv>().method;
+  if (method == ir::Conv::Method::library) return onednn::make_convolution(request);
+  if (method == ir::Conv::Method::depthwise) return windows::make_stencil_kernel(request);
+  return make_product_kernel(windows::product_of_convolution(request), matmul::machine_of(request));
+}
+
+KernelPtr make_pool_kernel(const KernelRequest& request) { return windows::make_stencil_kernel(request); }
+
+}  // namespace plait::cpu

@@ -1,0 +1,230 @@
+// Cuts a stencil's result into boxes. A backward box takes in every window that touches it, so no
+// two items write to one place.
+#include "backends/cpu/windows/stencil.hpp"
+
+#include "backends/cpu/kernels/tile_program.hpp"
+#include "backends/cpu/matmul/matmul.hpp"
+#include "backends/cpu/windows/image_stager.hpp"
+#include "backends/cpu/windows/stencil_lines.hpp"
+
+namespace plait::cpu::windows {
+namespace {
+
+constexpr int64_t kChannelUnit = 16;  // Whole vectors on every target.
+constexpr int64_t kStagedBytes = 384 << 10, kLineBytes = 32 << 10;
+constexpr double kLeastItemNanoseconds = 3000;
+
+struct Description {
+  Stencil stencil;
+  Geometry geometry;
+  bool counts_padding = false;
+  const char* name;
+};
+
+Description describe(const Step& step) {
+  const ir::Op& op = std::get<Call>(step.work).op;
+  const Dims &first = step.inputs[0].shape, &result = step.outputs[0].shape;
+  if (const auto* conv = std::get_if<ir::Conv>(&op)) {
+    return {Stencil::weighted, geometry_of(conv->window, conv->kernel, first, result), false, "depthwise convolution"};
+  }
+  const auto& pool = std::get<ir::Pool>(op);
+  const bool maximum = pool.kind == ir::Pool::Kind::max, padding = pool.kind == ir::Pool::Kind::average_with_padding;
+  if (pool.backward) {
+    return {maximum ? Stencil::maximum_backward : Stencil::average_backward,
+            geometry_of(pool.window, pool.kernel, result, first), padding, "pooling backward"};
+  }
+  return {maximum ? Stencil::maximum : Stencil::average, geometry_of(pool.window, pool.kernel, first, result), padding, "pooling"};
+}
+
+class StencilKernel final : public Kernel {
+ public:
+  StencilKernel(const KernelRequest& request, const Description& description)
+      : stencil_(description.stencil),
+        geometry_(description.geometry),
+        counts_padding_(description.counts_padding),
+        backward_(stencil_ == Stencil::maximum_backward || stencil_ == Stencil::average_backward),
+        run_line_(stencil_line_of(stencil_, request.options.isa)),
+        output_(with_three_axes(request.step.outputs[0])),
+        first_(with_three_axes(request.step.inputs[0]), request.options.isa) {
+    const Step& step = request.step;
+    const Isa isa = request.options.isa;
+    if (stencil_ == Stencil::maximum_backward) forward_input_.emplace(with_three_axes(step.inputs[1]), isa);
+    if (stencil_ == Stencil::weighted) weights_ = step.inputs[1];
+    const double nanoseconds = choose_boxes(matmul::machine_of(request).nthr);
+
+    Epilogue epilogue = matmul::epilogue_or_store(std::get<Call>(step.work).epilogue);
+    for (Operand& input : epilogue.inputs) input = with_three_axes(input);
+    program_.emplace(epilogue.program, epilogue.inputs, &output_, 2 + kWidth, 1, channel_block_, isa);
+    Carver slot(needs_.slot_bytes);
+    scratch_offset_ = slot.take(program_->scratch_bytes());
+    values_offset_ = slot.take(values_bytes());
+    image_offset_ = slot.take(stages_image() ? image_bytes() : 0);
+    gradient_offset_ = slot.take(backward_ ? image_bytes() : 0);
+    needs_.name = description.name;
+    needs_.phases = {{item_count(), nanoseconds}};
+  }
+
+  void run(int, int64_t item, const Frame& frame) const override {
+    Box box;
+    const auto next_range = [&](int64_t extent, int64_t part) {
+      const int64_t parts = ceil_div(extent, part), begin = item % parts * part;
+      item /= parts;
+      return Range{begin, std::min(extent, begin + part)};
+    };
+    // Consecutive items go on through memory.
+    if (!first_.is_planar()) box.channels = next_range(output_.shape[1], channel_block_);
+    for (int axis = kAxes - 1; axis >= 0; --axis) box.along[axis] = next_range(output_.shape[2 + axis], extents_[axis]);
+    if (first_.is_planar()) box.channels = next_range(output_.shape[1], channel_block_);
+    box.n = item;
+    backward_ ? run_backward(box, frame) : run_forward(box, frame);
+  }
+
+ private:
+  bool stages_image() const { return backward_ ? forward_input_.has_value() : !first_.is_ready(); }
+
+  int64_t item_count() const {
+    int64_t items = output_.shape[0] * ceil_div(output_.shape[1], channel_block_);
+    for (int axis = 0; axis < kAxes; ++axis) items *= ceil_div(output_.shape[2 + axis], extents_[axis]);
+    return items;
+  }
+  int64_t most_windows(int i) const {
+    const Axis& axis = geometry_[i];
+    return backward_ ? std::min(axis.outputs, (extents_[i] + axis.reach() - 2) / axis.stride + 1) : extents_[i];
+  }
+  int64_t image_bytes() const {
+    int64_t bytes = channel_block_ * sizeof(float);
+    for (int i = 0; i < kAxes; ++i) {
+      const Axis& axis = geometry_[i];
+      bytes *= std::min(axis.inputs, backward_ ? extents_[i] + 2 * axis.reach() - 2 : (extents_[i] - 1) * axis.stride + axis.reach());
+    }
+    return bytes;
+  }
+  int64_t values_bytes() const {
+    return most_windows(kWidth) * channel_block_ * sizeof(float) * (backward_ ? most_windows(0) * most_windows(1) : 1);
+  }
+
+  // Returns a rough time for the whole.
+  double choose_boxes(int nthr) {
+    const int64_t channels = round_up(output_.shape[1], kChannelUnit);
+    double taps = 1, windows = 1, pixels = 1;
+    for (int i = 0; i < kAxes; ++i) {
+      extents_[i] = output_.shape[2 + i];
+      taps *= std::min(geometry_[i].kernel, geometry_[i].inputs), windows *= geometry_[i].outputs, pixels *= geometry_[i].inputs;
+    }
+    const bool short_lines = extents_[kWidth] <= kChannelUnit;
+    channel_block_ = std::min(channels, first_.is_planar() ? (short_lines ? 64 : kChannelUnit) : 128);
+    const double nanoseconds = 1.0 * output_.shape[0] * channels / kChannelUnit * (windows * taps * (backward_ ? 1 : 0.4) + pixels * 2);
+    const double wanted_items = nthr == 1 ? 1 : std::min(4.0 * nthr, nanoseconds / kLeastItemNanoseconds);
+    while (true) {
+      const int64_t staged = image_bytes() * (stages_image() + backward_) + values_bytes();
+      const bool long_line = !backward_ && values_bytes() > kLineBytes;
+      if (!long_line && staged <= kStagedBytes && item_count() >= wanted_items) break;
+      // Long rows read memory best, so the width is cut last.
+      int axis = extents_[0] > 1 && extents_[0] >= extents_[1] ? 0 : 1;
+      if (long_line || extents_[axis] == 1 || extents_[kWidth] > 32 * extents_[axis]) axis = kWidth;
+      if (extents_[axis] == 1) break;
+      extents_[axis] = ceil_div(extents_[axis], 2);
+    }
+    return nanoseconds;
+  }
+
+  float* in_slot(const Frame& frame, int64_t offset) const { return reinterpret_cast<float*>(frame.slot + offset); }
+
+  // Calls `finish` after each line of `windows`, whose values `values_of` locates.
+  template <class ValuesOf, class Finish>
+  void run_lines(const Box& windows, const Pixels& image, float* gradient, const Frame& frame,
+                 const ValuesOf& values_of, const Finish& finish) const {
+    const auto& [depth, height, width] = geometry_;
+    StencilLine line{.width = width,
+                     .interior = width.interior(),
+                     .windows = windows.along[kWidth],
+                     .channels = windows.channels.size(),
+                     .image = image.data,
+                     .gradient = gradient,
+                     .pixel_step = image.steps[2],
+                     .plane_step = depth.dilation * image.steps[0],
+                     .row_step = height.dilation * image.steps[1],
+                     .counts_padding = counts_padding_,
+                     .value_step = channel_block_};
+    if (weights_) {
+      line.tap_step = weights_->strides[0];
+      line.weight_row_step = width.kernel * line.tap_step;
+      line.weight_plane_step = height.kernel * line.weight_row_step;
+    }
+    for (int64_t d = windows.along[0].begin; d < windows.along[0].end; ++d) {
+      for (int64_t h = windows.along[1].begin; h < windows.along[1].end; ++h) {
+        const Range planes = depth.taps_of(d), rows = height.taps_of(h);
+        line.planes = planes.size(), line.rows = rows.size();
+        line.origin = image.offset(depth.input_at(d, planes.begin), height.input_at(h, rows.begin), 0);
+        line.counted_rows = counts_padding_ ? depth.padded_taps_of(d).size() * height.padded_taps_of(h).size()
+                                            : line.planes * line.rows;
+        if (weights_ && line.planes * line.rows > 0) {
+          line.weights = address_of<float>(*weights_, frame.buffers) + windows.channels.begin +
+                         planes.begin * line.weight_plane_step + rows.begin * line.weight_row_step;
+        }
+        line.values = values_of(d, h);
+        run_line_(line);
+        finish(d, h);
+      }
+    }
+  }
+
+  void store_line(const Box& box, int64_t d, int64_t h, float* values, const Frame& frame) const {
+    const int64_t origin[] = {box.n, box.channels.begin, d, h, box.along[kWidth].begin};
+    program_->run(frame.buffers, origin, values, channel_block_, box.along[kWidth].size(), box.channels.size(),
+                  frame.slot + scratch_offset_);
+  }
+
+  void run_forward(const Box& box, const Frame& frame) const {
+    Box inputs = box;
+    for (int i = 0; i < kAxes; ++i) inputs.along[i] = geometry_[i].inputs_under(box.along[i]);
+    const Pixels image = stages_image() ? first_.copy(frame.buffers, inputs, in_slot(frame, image_offset_), channel_block_)
+                                        : first_.in_place(frame.buffers, inputs);
+    float* values = in_slot(frame, values_offset_);
+    run_lines(box, image, nullptr, frame, [&](int64_t, int64_t) { return values; },
+              [&](int64_t d, int64_t h) { store_line(box, d, h, values, frame); });
+  }
+
+  void run_backward(const Box& box, const Frame& frame) const {
+    Box windows = box, inputs = box;
+    for (int i = 0; i < kAxes; ++i) {
+      windows.along[i] = geometry_[i].windows_over(box.along[i]);
+      if (windows.along[i].size() == 0) continue;
+      const Range under = geometry_[i].inputs_under(windows.along[i]);
+      inputs.along[i] = {std::min(under.begin, box.along[i].begin), std::max(under.end, box.along[i].end)};
+    }
+    const Pixels values = first_.copy(frame.buffers, windows, in_slot(frame, values_offset_), channel_block_);
+    const Pixels gradient = Pixels::dense(in_slot(frame, gradient_offset_), inputs, channel_block_);
+    std::fill_n(gradient.data, inputs.along[0].size() * gradient.steps[0], 0.0F);
+    const Pixels image = forward_input_ ? forward_input_->copy(frame.buffers, inputs, in_slot(frame, image_offset_), channel_block_) : gradient;
+    run_lines(windows, image, gradient.data, frame,
+              [&](int64_t d, int64_t h) { return values.data + values.offset(d, h, windows.along[kWidth].begin); },
+              [](int64_t, int64_t) {});
+    for (int64_t d = box.along[0].begin; d < box.along[0].end; ++d) {
+      for (int64_t h = box.along[1].begin; h < box.along[1].end; ++h) {
+        store_line(box, d, h, gradient.data + gradient.offset(d, h, box.along[kWidth].begin), frame);
+      }
+    }
+  }
+
+  Stencil stencil_;
+  Geometry geometry_;
+  bool counts_padding_, backward_;
+  RunStencilLine run_line_;
+  Operand output_;
+  ImageStager first_;  // The image, or for a backward pass the gradient of the windows.
+  std::optional<ImageStager> forward_input_;
+  std::optional<Operand> weights_;
+  std::optional<TileProgram> program_;
+  std::array<int64_t, kAxes> extents_{};  // Of a box.
+  int64_t channel_block_ = 0;
+  int64_t scratch_offset_ = 0, values_offset_ = 0, image_offset_ = 0, gradient_offset_ = 0;
+};
+
+}  // namespace
+
+KernelPtr make_stencil_kernel(const KernelRequest& request) {
+  return std::make_unique<StencilKernel>(request, describe(request.step));
+}
+
+}  // namespace plait::cpu::windows

@@ -1,0 +1,36 @@
+// The SIMD loops of a stencil, over one line of windows.
+#pragma once
+
+#include "backends/cpu/windows/geometry.hpp"
+#include "base/isa.hpp"
+
+namespace plait::cpu::windows {
+
+enum class Stencil : uint8_t { maximum, average, weighted, maximum_backward, average_backward };
+
+// Offsets and steps count floats. The channels of a pixel are contiguous, in whole vectors.
+struct StencilLine {
+  Axis width;
+  Range interior, windows;  // Along the width.
+  int64_t channels;
+
+  // `origin` is the offset of column 0 in the first row that the windows touch.
+  const float* image;
+  float* gradient;  // Laid out as the image is. A backward pass adds to it.
+  int64_t origin, pixel_step;
+  int64_t planes, plane_step, rows, row_step;
+
+  const float* weights;  // At the first tap of the first row that the windows touch.
+  int64_t tap_step, weight_row_step, weight_plane_step;
+  // An average divides by this, times the taps that count along the width.
+  int64_t counted_rows;
+  bool counts_padding;
+
+  float* values;  // One pixel for each window: its result, or for a backward pass its gradient.
+  int64_t value_step;
+};
+
+using RunStencilLine = void (*)(const StencilLine& line);
+RunStencilLine stencil_line_of(Stencil stencil, Isa isa);
+
+}  // namespace plait::cpu::windows
