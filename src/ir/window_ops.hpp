@@ -34,8 +34,8 @@ struct Conv {
     depthwise,  // Forward, with w as f32 [taps, C].
   };
   Method method = Method::library;
-  bool channels_last = false;  // How to lay out the result, and the library's arguments.
-  Dims kernel;                 // Where w no longer shows it.
+  bool channels_last = false;   // How to lay out the result, and the library's arguments.
+  Dims kernel;                  // Where w no longer shows it.
   bool taps_outermost = false;  // The order of a product's depth.
   MatMul product;               // Whether w is packed, and whether it is multiplied as integers.
   int pad_value = 0;            // For integers: what x is outside its bounds, in the range of u8.

@@ -24,6 +24,8 @@ KernelPtr make_kernel(const KernelRequest& request);
 
 KernelPtr make_loop_kernel(const KernelRequest& request);
 KernelPtr make_matmul_kernel(const KernelRequest& request);
+KernelPtr make_convolution_kernel(const KernelRequest& request);
+KernelPtr make_pool_kernel(const KernelRequest& request);
 KernelPtr make_decomposed_kernel(const KernelRequest& request);
 KernelPtr make_resize_kernel(const KernelRequest& request);
 

@@ -9,7 +9,6 @@
 namespace plait::cpu::matmul {
 namespace {
 
-
 constexpr double kCyclesPerNanosecond = 3;
 constexpr double kImpossible = std::numeric_limits<double>::infinity();
 constexpr double kPhaseCycles = 8000;  // Starting and joining the threads once more.
@@ -47,7 +46,8 @@ class Candidate {
       return product.in_integers && factor == 0 ? DType::u8 : element;
     };
     b_.spread = spread, b_.spread_words = spread_;
-    b_.rows = {1 - lane_factor, element_of(1 - lane_factor), Supply::by_block, rows_.indices(), kTileRows};
+    b_.rows = {1 - lane_factor, element_of(1 - lane_factor), Supply::by_block, rows_.indices(),
+               kTileRows};
     b_.lanes = {lane_factor, element_of(lane_factor), Supply::by_block, lanes_.indices(),
                 kPanelLanes / spread_};
     b_.arithmetic = element == DType::f32    ? Arithmetic::f32
@@ -76,7 +76,9 @@ class Candidate {
   }
 
  private:
-  int64_t lane_vectors() const { return ceil_div(lanes_.indices() * spread_, registers_.vector_lanes); }
+  int64_t lane_vectors() const {
+    return ceil_div(lanes_.indices() * spread_, registers_.vector_lanes);
+  }
   double row_vectors() const {
     return static_cast<double>(rows_.indices()) * steps_ * spread_ / registers_.vector_lanes;
   }
@@ -92,7 +94,8 @@ class Candidate {
   int64_t l2_block_bytes() const { return (machine_.isa >= Isa::avx512 ? 256 : 128) << 10; }
 
   void choose_row_supply() {
-    if (rows_.reader || rows_.depth_stride() != 1 || rows_.depth() % (group_ * spread_) != 0) return;
+    if (rows_.reader || rows_.depth_stride() != 1 || rows_.depth() % (group_ * spread_) != 0)
+      return;
     const DType stored = rows_.memory.dtype;
     if (stored == b_.rows.element) {
       b_.rows.supply = Supply::in_place;
@@ -107,8 +110,9 @@ class Candidate {
     const DType stored = lanes_.memory.dtype;
     const bool packed = lanes_.panel_stride != 0;
     if (spread_ > 1) {
-      if (b_.spread == Spread::vector && !packed && lanes_.indices() == 1 && lanes_.depth_stride() == 1 &&
-          stored == b_.lanes.element && lanes_.depth() % (group_ * spread_) == 0) {
+      if (b_.spread == Spread::vector && !packed && lanes_.indices() == 1 &&
+          lanes_.depth_stride() == 1 && stored == b_.lanes.element &&
+          lanes_.depth() % (group_ * spread_) == 0) {
         b_.lanes.supply = Supply::in_place;
       }
       return;
@@ -118,8 +122,8 @@ class Candidate {
     const bool compact = packed || std::abs(lanes_.depth_stride()) <= 2 * kPanelLanes;
     if (stored == b_.lanes.element && (compact || rows_.indices() <= kFewRows)) {
       b_.lanes.supply = Supply::in_place;
-    } else if (b_.arithmetic == Arithmetic::f32 && is_half(stored) && rows_.indices() <= kTileRows &&
-               lanes_.indices() >= kPanelLanes) {
+    } else if (b_.arithmetic == Arithmetic::f32 && is_half(stored) &&
+               rows_.indices() <= kTileRows && lanes_.indices() >= kPanelLanes) {
       b_.lanes.supply = Supply::in_place;
       b_.arithmetic = stored == DType::f16 ? Arithmetic::f16_lanes : Arithmetic::bf16_lanes;
     }
@@ -142,9 +146,12 @@ class Candidate {
     double operations = static_cast<double>(rows * vectors), latency = 4;
     const bool emulated = product_.in_integers ? !has_byte_dot_products(machine_.isa)
                                                : group_ == 2 && !machine_.prefers_bf16_pairs;
-    if (emulated) operations = operations * (rows * vectors > 16 ? 1.3 : 1) * group_ + 2.0 * (rows + vectors);
-    if (b_.arithmetic == Arithmetic::f16_lanes || b_.arithmetic == Arithmetic::bf16_lanes) operations += 2.0 * vectors;
-    if (b_.arithmetic == Arithmetic::f16_rows || b_.arithmetic == Arithmetic::bf16_rows) operations += 2.0 * rows;
+    if (emulated)
+      operations = operations * (rows * vectors > 16 ? 1.3 : 1) * group_ + 2.0 * (rows + vectors);
+    if (b_.arithmetic == Arithmetic::f16_lanes || b_.arithmetic == Arithmetic::bf16_lanes)
+      operations += 2.0 * vectors;
+    if (b_.arithmetic == Arithmetic::f16_rows || b_.arithmetic == Arithmetic::bf16_rows)
+      operations += 2.0 * rows;
     return std::max({operations / 2, (rows + vectors) * 0.6, latency});
   }
 
@@ -160,10 +167,12 @@ class Candidate {
     const double tiles = static_cast<double>(ceil_div(rows, kTileRows)) * ceil_div(vectors, width);
     double finish = b_.transposes_sums ? (spread_ > 1 ? 4 : 10) : 1;
     const Side& along = b_.transposes_sums ? b_.rows : b_.lanes;
-    if (along.indices > 1 && output_stride(along) != 1) finish += 1.0 * registers_.vector_lanes / spread_;
+    if (along.indices > 1 && output_stride(along) != 1)
+      finish += 1.0 * registers_.vector_lanes / spread_;
     const int64_t result_rows = b_.transposes_sums ? lanes_.indices() : rows;
     return steps_ * (whole_strips * strip_cycles(kTileRows) + strip_cycles(rows % kTileRows)) +
-           tiles * 30 + finish * rows * vectors + 4.0 * result_rows + (b_.transposes_sums ? 100 : 0);
+           tiles * 30 + finish * rows * vectors + 4.0 * result_rows +
+           (b_.transposes_sums ? 100 : 0);
   }
 
   // For each vector that is written.
@@ -185,7 +194,8 @@ class Candidate {
     const double row_share = 1.0 * b_.rows.most_per_item() / b_.rows.indices;
     const double lane_share = 1.0 * b_.lanes.most_per_item() / b_.lanes.indices;
     double first_phase = 0, item = kItemCycles + work * row_share * lane_share;
-    const auto add_supply = [&](const Factor& factor, const Side& side, double vectors, double share) {
+    const auto add_supply = [&](const Factor& factor, const Side& side, double vectors,
+                                double share) {
       const double copy = vectors * copy_cycles(factor, side, &side == &b_.lanes);
       item += share * (vectors * kFetchCycles + (side.supply == Supply::up_front ? 0 : copy));
       if (side.supply == Supply::up_front) first_phase += copy;
@@ -201,11 +211,13 @@ class Candidate {
   }
 
   void choose_items() {
-    const int64_t most_panels = streams_runs() || has_few_rows() ? std::max<int64_t>(8, 64 / rows_.indices()) : 4;
+    const int64_t most_panels =
+        streams_runs() || has_few_rows() ? std::max<int64_t>(8, 64 / rows_.indices()) : 4;
     const int64_t most_rows = b_.sums_in_output || spread_ > 1 ? 1536 : 384;
     const int64_t least_lane_items = ceil_div(b_.lanes.units(), most_panels);
     const int64_t least_row_items = ceil_div(b_.rows.indices, most_rows);
-    // Only the smaller factor may be copied up front, and quantised weights are never expanded whole.
+    // Only the smaller factor may be copied up front, and quantised weights are never expanded
+    // whole.
     const bool rows_are_smaller = rows_.indices() <= lanes_.indices();
     Supply& smaller = rows_are_smaller ? b_.rows.supply : b_.lanes.supply;
     const Factor& shared_factor = rows_are_smaller ? rows_ : lanes_;
@@ -219,7 +231,8 @@ class Candidate {
       std::vector<int64_t> all;
       for (const int64_t scale : {1, 2, 3, 4, 8}) {
         for (const int64_t count : {least * scale, round_up(least, machine_.nthr) * scale}) {
-          if (std::ranges::count(all, std::min(count, most)) == 0) all.push_back(std::min(count, most));
+          if (std::ranges::count(all, std::min(count, most)) == 0)
+            all.push_back(std::min(count, most));
         }
       }
       return all;
@@ -233,16 +246,20 @@ class Candidate {
           b_.lanes.items = lane_items, b_.rows.items = row_items;
           smaller = shared ? Supply::up_front : own_supply;
           // Narrow items break up the runs of a streamed factor.
-          const double cycles = span_cycles(work) * (streams_runs() ? 1 + 0.05 * lane_items / machine_.nthr / least_lane_items : 1);
+          const double cycles =
+              span_cycles(work) *
+              (streams_runs() ? 1 + 0.05 * lane_items / machine_.nthr / least_lane_items : 1);
           if (cycles < least_cycles) least_cycles = cycles, best = b_;
         }
       }
     }
     b_ = best;
     const int64_t batches = batch_count(product_);
-    const double item_cycles = b_.nanoseconds * kCyclesPerNanosecond / batches / b_.rows.items / b_.lanes.items;
-    b_.batches_per_item = std::clamp<int64_t>(static_cast<int64_t>(20 * kItemCycles / (item_cycles + 1)), 1,
-                                              ceil_div(batches, machine_.nthr));
+    const double item_cycles =
+        b_.nanoseconds * kCyclesPerNanosecond / batches / b_.rows.items / b_.lanes.items;
+    b_.batches_per_item =
+        std::clamp<int64_t>(static_cast<int64_t>(20 * kItemCycles / (item_cycles + 1)), 1,
+                            ceil_div(batches, machine_.nthr));
     b_.lanes_vary_fastest = b_.rows.most_per_item() <= b_.lanes.most_per_item();
   }
 
@@ -256,34 +273,44 @@ class Candidate {
       most_steps = copied ? 16 : rows_.indices() <= kTileRows ? 8 : 64;
     } else if (has_few_rows() && spread_ == 1 && lanes_.has_matrix_strides) {
       b_.block_lanes = std::min(item_lanes, panel);
-      most_steps = copied ? kL1Bytes / (kPanelLanes * kWordBytes) * 2 : rows_.indices() <= kTileRows ? 4096 : 512;
+      most_steps = copied                         ? kL1Bytes / (kPanelLanes * kWordBytes) * 2
+                   : rows_.indices() <= kTileRows ? 4096
+                                                  : 512;
     } else {
       const int64_t words = round_up(item_lanes * spread_, registers_.vector_lanes);
       most_steps = std::min<int64_t>(l2_block_bytes() / (words * kWordBytes), 4096 / spread_);
-      if (b_.rows.supply == Supply::by_block) most_steps = std::min<int64_t>(most_steps, 768 / spread_);
+      if (b_.rows.supply == Supply::by_block)
+        most_steps = std::min<int64_t>(most_steps, 768 / spread_);
       most_steps += most_steps / 2;  // A little over the budget is better than one more pass.
     }
     const int64_t depth_unit = std::min<int64_t>(most_steps, std::max(1, 16 / spread_));
     const int64_t blocks = std::max<int64_t>(1, ceil_div(steps_, most_steps));
-    b_.block_depth = std::max<int64_t>(1, round_up(ceil_div(steps_, blocks), depth_unit)) * group_ * spread_;
+    b_.block_depth =
+        std::max<int64_t>(1, round_up(ceil_div(steps_, blocks), depth_unit)) * group_ * spread_;
 
     const int64_t block_words = round_up(b_.block_lanes * spread_, registers_.vector_lanes);
     const int64_t band_unit = b_.transposes_sums ? 48 : kTileRows;
     b_.rows_per_copy = rows_.runs_along_depth ? kTileRows : 48;
     if (!rows_.has_matrix_strides) {  // Finding the windows is worth sharing between more rows.
       const int64_t strip_bytes = kTileRows * b_.block_depth / group_ * kWordBytes;
-      b_.rows_per_copy = std::max(b_.rows_per_copy, std::min<int64_t>(kL1Bytes / strip_bytes, 8) * kTileRows);
+      b_.rows_per_copy =
+          std::max(b_.rows_per_copy, std::min<int64_t>(kL1Bytes / strip_bytes, 8) * kTileRows);
     }
-    b_.rows_per_band = std::max<int64_t>(1, kL1Bytes / kWordBytes / block_words / band_unit) * band_unit;
+    b_.rows_per_band =
+        std::max<int64_t>(1, kL1Bytes / kWordBytes / block_words / band_unit) * band_unit;
 
     const auto is_large = [&](const Factor& factor) {
-      return stored_bytes(factor) * (same_for_all_batches(factor) ? 1 : batch_count(product_)) > kPrefetchedBytes;
+      return stored_bytes(factor) * (same_for_all_batches(factor) ? 1 : batch_count(product_)) >
+             kPrefetchedBytes;
     };
     // One strip of rows reads lanes in place as fast as the hardware's own prefetchers bring them.
-    b_.prefetches_lanes = is_large(lanes_) && (copied || lanes_.panel_stride != 0 || rows_.indices() > kTileRows);
+    b_.prefetches_lanes =
+        is_large(lanes_) && (copied || lanes_.panel_stride != 0 || rows_.indices() > kTileRows);
     b_.prefetches_rows = is_large(rows_) && !has_few_rows() && rows_.runs_along_depth &&
                          (b_.spread != Spread::vector || b_.rows.supply == Supply::by_block);
-    b_.prefetches_sums = b_.sums_in_output && !has_few_rows() && bytes_of(DType::f32, element_count(product_.output.shape)) > 2 * kPrefetchedBytes;
+    b_.prefetches_sums =
+        b_.sums_in_output && !has_few_rows() &&
+        bytes_of(DType::f32, element_count(product_.output.shape)) > 2 * kPrefetchedBytes;
     // Whole rows lie end to end, and a longer stretch of them makes longer streams.
     if (b_.block_depth >= rows_.depth() && rows_.depth() > 0) {
       const int64_t rows = (64 << 10) / bytes_of(rows_.memory.dtype, rows_.depth());
@@ -291,9 +318,12 @@ class Candidate {
     }
     b_.depth_varies_fastest = !streams_runs();
     // A turn should start only as many lines as the core can wait for at once.
-    const double lines_per_step = (b_.prefetches_lanes ? 4.0 * kTileRows / b_.rows.most_per_item() : 0) +
-                                  (b_.prefetches_rows ? 24.0 * spread_ / std::max<int64_t>(block_words, kPanelLanes) : 0);
-    b_.steps_per_turn = lines_per_step == 0 ? b_.block_depth : std::clamp<int64_t>(static_cast<int64_t>(8 / lines_per_step), 4, 64);
+    const double lines_per_step =
+        (b_.prefetches_lanes ? 4.0 * kTileRows / b_.rows.most_per_item() : 0) +
+        (b_.prefetches_rows ? 24.0 * spread_ / std::max<int64_t>(block_words, kPanelLanes) : 0);
+    b_.steps_per_turn = lines_per_step == 0
+                            ? b_.block_depth
+                            : std::clamp<int64_t>(static_cast<int64_t>(8 / lines_per_step), 4, 64);
   }
 
   const Product& product_;

@@ -43,7 +43,7 @@ struct Blocking {
   int64_t rows_per_band = kTileRows;  // How many rows of sums go to the epilogue together.
   int64_t rows_per_prefetch = kTileRows;
   int64_t batches_per_item = 1;
-  bool lanes_vary_fastest = true;  // From one item to the next.
+  bool lanes_vary_fastest = true;    // From one item to the next.
   bool depth_varies_fastest = true;  // From one block of an item to the next.
   bool prefetches_rows = false, prefetches_lanes = false, prefetches_sums = false;
   int64_t steps_per_turn = 0;

@@ -9,7 +9,8 @@ using Kind = Instruction::Kind;
 
 int count_uses(const LoopProgram& program, int value) {
   auto uses = std::ranges::count(program.results, value);
-  for (const Instruction& instruction : program.code) uses += std::ranges::count(instruction.args, value);
+  for (const Instruction& instruction : program.code)
+    uses += std::ranges::count(instruction.args, value);
   return static_cast<int>(uses);
 }
 
@@ -60,7 +61,8 @@ Finisher::Finisher(const Product& product, const Blocking& blocking, Isa isa, Ca
       transposes_(blocking.transposes_sums) {
   Epilogue epilogue = epilogue_or_store(product.epilogue);
   if (spread_ == 1) {
-    if (auto input = peel_addend(epilogue, lane_axis_)) addend_.emplace(*std::move(input), blocking);
+    if (auto input = peel_addend(epilogue, lane_axis_))
+      addend_.emplace(*std::move(input), blocking);
   }
   if (blocking.sums_in_output) {
     sums_.emplace(product.output, blocking);
@@ -94,8 +96,8 @@ void Finisher::finish(const Frame& frame, int64_t* origin, const Band& band, flo
   } else {
     movers_.fold(from, band.rows, band.lanes, spread_, tile);
   }
-  program_->run(frame.buffers, origin, reinterpret_cast<float*>(tile.data), tile_stride_, band.lanes,
-                band.rows, scratch);
+  program_->run(frame.buffers, origin, reinterpret_cast<float*>(tile.data), tile_stride_,
+                band.lanes, band.rows, scratch);
 }
 
 }  // namespace plait::cpu::matmul

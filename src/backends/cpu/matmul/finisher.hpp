@@ -20,7 +20,8 @@ class LaneOperand {
   int64_t row_stride() const { return row_stride_; }
   // Element (0, 0) of one matrix of the batch.
   float* matrix(BufferTable buffers, const int64_t* batch_index) const {
-    return reinterpret_cast<float*>(buffers[operand_.buffer]) + matrix_offset(operand_, batch_index);
+    return reinterpret_cast<float*>(buffers[operand_.buffer]) +
+           matrix_offset(operand_, batch_index);
   }
 
  private:

@@ -50,7 +50,10 @@ class Dequantiser final : public Reader {
         scales_.read(source, row, own ? rows : 1, first, entries, {scales, stride});
         zero_points_.read(source, row, own ? rows : 1, first, entries, {zero_points, stride});
         movers_.dequantise({out[r] + i * kWordBytes, out.stride}, rows, count,
-                           {{scales, stride}, {zero_points, stride}, element_group_, start + i - first * element_group_});
+                           {{scales, stride},
+                            {zero_points, stride},
+                            element_group_,
+                            start + i - first * element_group_});
       }
     }
   }
@@ -63,8 +66,10 @@ class Dequantiser final : public Reader {
     int64_t run_stride, element_stride;
     ReadRuns widen;
 
-    void read(const Source& source, int64_t run, int64_t runs, int64_t start, int64_t length, Rows out) const {
-      const int64_t first = matrix_offset(operand, source.batch_index) + run * run_stride + start * element_stride;
+    void read(const Source& source, int64_t run, int64_t runs, int64_t start, int64_t length,
+              Rows out) const {
+      const int64_t first =
+          matrix_offset(operand, source.batch_index) + run * run_stride + start * element_stride;
       widen({source.buffers[operand.buffer], first, run_stride, element_stride, runs, length}, out);
     }
   };
@@ -72,7 +77,8 @@ class Dequantiser final : public Reader {
   Matrix matrix_of(Operand operand) const {
     const int64_t by_index = operand.strides.end()[-2], by_depth = operand.strides.back();
     const ReadRuns widen = movers_.reader(operand.dtype, DType::f32);
-    return {std::move(operand), along_depth_ ? by_index : by_depth, along_depth_ ? by_depth : by_index, widen};
+    return {std::move(operand), along_depth_ ? by_index : by_depth,
+            along_depth_ ? by_depth : by_index, widen};
   }
 
   const Movers& movers_;
@@ -85,14 +91,16 @@ class Dequantiser final : public Reader {
 bool fills_matrix_tiles(const Product& product) {
   constexpr int64_t kLeastExtent = 16, kLeastProducts = 1 << 18;
   const auto& [a, b] = product.factors;
-  const bool narrow = product.in_integers || (a.memory.dtype == DType::bf16 && b.memory.dtype == DType::bf16);
+  const bool narrow =
+      product.in_integers || (a.memory.dtype == DType::bf16 && b.memory.dtype == DType::bf16);
   return narrow && std::min({a.indices(), b.indices(), a.depth()}) >= kLeastExtent &&
          a.indices() * b.indices() >= kLeastProducts / a.depth();
 }
 
 }  // namespace
 
-Factor weights_factor(const Operand& weights, const ir::MatMul& op, int64_t depth, int64_t columns) {
+Factor weights_factor(const Operand& weights, const ir::MatMul& op, int64_t depth,
+                      int64_t columns) {
   if (op.packed_group == 0) return stored_factor(with_depth_last(weights));
   Factor factor{.memory = weights,
                 .runs_along_depth = false,
@@ -113,7 +121,8 @@ Product product_of_matmul(const Step& step, Isa isa) {
                                                    op.depth_group, isa);
     // The product folds a batch axis only if the weights are the same along it.
     for (int axis = 0; axis < b.rank() - 2; ++axis) {
-      if (step.inputs[2].strides[axis] != 0 || step.inputs[3].strides[axis] != 0) weights.reader_axes |= axis_bit(axis);
+      if (step.inputs[2].strides[axis] != 0 || step.inputs[3].strides[axis] != 0)
+        weights.reader_axes |= axis_bit(axis);
     }
   }
   return {{stored_factor(a), std::move(weights)}, op.in_integers, output, call.epilogue};
@@ -125,7 +134,8 @@ KernelPtr make_matmul_kernel(const KernelRequest& request) {
   const matmul::Machine machine = matmul::machine_of(request);
   matmul::Product product = matmul::product_of_matmul(request.step, machine.isa);
   fold_batches(product);
-  const bool asked_for = request.in_slice && request.options.attention == Options::Attention::decomposed;
+  const bool asked_for =
+      request.in_slice && request.options.attention == Options::Attention::decomposed;
   if (asked_for || (matmul::fills_matrix_tiles(product) && onednn::has_amx(machine.isa))) {
     if (KernelPtr kernel = onednn::try_make_product(product, machine)) return kernel;
   }

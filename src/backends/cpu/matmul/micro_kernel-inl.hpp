@@ -118,7 +118,8 @@ void multiply_tile(Tile& tile) {
       for (int r = 0; r < kRows; ++r) {
         const Words row = Math::load_row(rows[r] + at);
         HWY_UNROLL(4)
-        for (int v = 0; v < kVectors; ++v) sums[r][v] = Math::add_product(row, across[v], sums[r][v]);
+        for (int v = 0; v < kVectors; ++v)
+          sums[r][v] = Math::add_product(row, across[v], sums[r][v]);
       }
       lanes += lane_step;
       at += Math::kRowStepBytes;
@@ -130,15 +131,16 @@ void multiply_tile(Tile& tile) {
 // Math with narrow lanes only ever sees whole tiles, so it has no kernels for partial ones.
 template <class Math>
 const MicroKernels& kernels_of() {
-  static constexpr MicroKernels kKernels = []<int... kShapes>(
-                                               std::integer_sequence<int, kShapes...>) {
-    MicroKernels kernels;
-    ((kernels.of[kShapes / kTileVectors][kShapes % kTileVectors] = &multiply_tile<
-          Math, (Math::spread == Spread::one ? kShapes / kTileVectors + 1 : kTileRows),
-          (Math::kLaneBytes == kWordBytes ? kShapes % kTileVectors + 1 : kTileVectors)>),
-     ...);
-    return kernels;
-  }(std::make_integer_sequence<int, kTileRows * kTileVectors>());
+  static constexpr MicroKernels kKernels =
+      []<int... kShapes>(std::integer_sequence<int, kShapes...>) {
+        MicroKernels kernels;
+        ((kernels.of[kShapes / kTileVectors][kShapes % kTileVectors] =
+              &multiply_tile<
+                  Math, (Math::spread == Spread::one ? kShapes / kTileVectors + 1 : kTileRows),
+                  (Math::kLaneBytes == kWordBytes ? kShapes % kTileVectors + 1 : kTileVectors)>),
+         ...);
+        return kernels;
+      }(std::make_integer_sequence<int, kTileRows * kTileVectors>());
   return kKernels;
 }
 

@@ -25,7 +25,8 @@ HWY_INLINE float* floats(std::byte* at) { return reinterpret_cast<float*>(at); }
 // The first `count` lanes, or all of them. Masked moves are slow on some targets.
 template <class D>
 HWY_INLINE hn::Vec<D> load_some(D d, const hn::TFromD<D>* from, int64_t count) {
-  return count >= static_cast<int64_t>(hn::Lanes(d)) ? hn::LoadU(d, from) : hn::LoadN(d, from, count);
+  return count >= static_cast<int64_t>(hn::Lanes(d)) ? hn::LoadU(d, from)
+                                                     : hn::LoadN(d, from, count);
 }
 template <class D>
 HWY_INLINE void store_some(hn::Vec<D> value, D d, hn::TFromD<D>* to, int64_t count) {
@@ -53,7 +54,8 @@ void widen_runs(const Runs& runs, Rows out) {
       const auto* words = reinterpret_cast<const uint32_t*>(from - upper);
       for (; i + kLanes <= length; i += kLanes) {
         const auto pairs = hn::LoadU(DU(), words + i);
-        const auto bits = upper ? hn::And(pairs, hn::Set(DU(), 0xFFFF0000)) : hn::ShiftLeft<16>(pairs);
+        const auto bits =
+            upper ? hn::And(pairs, hn::Set(DU(), 0xFFFF0000)) : hn::ShiftLeft<16>(pairs);
         hn::StoreU(hn::BitCast(DF(), bits), DF(), to + i);
       }
     }
@@ -86,11 +88,13 @@ void widen_odd_runs(const Runs& runs, Rows out) {
     if constexpr (bits_of(kType) == 4) {
       const std::byte* from = runs.base + (first >> 1);
       HWY_UNROLL(2)
-      for (const int64_t end = step == 1 && first % 2 == 0 ? length : 0; i + kLanes <= end; i += kLanes) {
+      for (const int64_t end = step == 1 && first % 2 == 0 ? length : 0; i + kLanes <= end;
+           i += kLanes) {
         hn::StoreU(LoadNibblesF32<kType>(from + (i >> 1)), DF(), to + i);
       }
     }
-    for (; i < length; ++i) to[i] = static_cast<float>(load_real(runs.base, kType, first + i * step));
+    for (; i < length; ++i)
+      to[i] = static_cast<float>(load_real(runs.base, kType, first + i * step));
   }
 }
 
@@ -99,7 +103,8 @@ void copy_runs(const Runs& runs, Rows out) {
   const hn::ScalableTag<Element> d;
   const int64_t lanes = hn::Lanes(d), length = runs.length, step = runs.element_stride;
   for (int64_t r = 0; r < runs.runs; ++r) {
-    const Element* from = reinterpret_cast<const Element*>(runs.base) + runs.first + r * runs.run_stride;
+    const Element* from =
+        reinterpret_cast<const Element*>(runs.base) + runs.first + r * runs.run_stride;
     auto* to = reinterpret_cast<Element*>(out[r]);
     if (step == 1) {
       for (int64_t i = 0; i < length; i += lanes) {
@@ -109,7 +114,8 @@ void copy_runs(const Runs& runs, Rows out) {
     } else if (step == 2) {
       for (int64_t i = 0; i < length; i += lanes) {
         const int64_t left = 2 * (length - i) - 1;
-        const auto upper = left > lanes ? load_some(d, from + 2 * i + lanes, left - lanes) : hn::Zero(d);
+        const auto upper =
+            left > lanes ? load_some(d, from + 2 * i + lanes, left - lanes) : hn::Zero(d);
         const auto even = hn::ConcatEven(d, upper, load_some(d, from + 2 * i, left));
         store_some(hn::Xor(even, hn::Set(d, kFlippedBits)), d, to + i, length - i);
       }
@@ -152,7 +158,8 @@ void dequantise(Rows values, int64_t rows, int64_t length, const matmul::GroupSc
     if (groups.group == 1) {
       for (int64_t i = 0; i < length; i += kLanes) {
         const int64_t left = length - i;
-        const VF centred = hn::Sub(load_some(d, row + i, left), load_some(d, zero_points + i, left));
+        const VF centred =
+            hn::Sub(load_some(d, row + i, left), load_some(d, zero_points + i, left));
         store_some(hn::Mul(centred, load_some(d, scales + i, left)), d, row + i, left);
       }
       continue;
@@ -166,7 +173,8 @@ void dequantise(Rows values, int64_t rows, int64_t length, const matmul::GroupSc
         hn::StoreU(hn::Mul(hn::Sub(hn::LoadU(d, row + i), zero_point), scale), d, row + i);
       }
       if (i == end) continue;
-      hn::StoreN(hn::Mul(hn::Sub(hn::LoadN(d, row + i, end - i), zero_point), scale), d, row + i, end - i);
+      hn::StoreN(hn::Mul(hn::Sub(hn::LoadN(d, row + i, end - i), zero_point), scale), d, row + i,
+                 end - i);
     }
   }
 }
@@ -182,7 +190,8 @@ void transpose(ConstRows in, int64_t rows, int64_t words, Rows out, int64_t colu
       VF block[kLanes];
       if (height >= kLanes && width >= kLanes) {
         HWY_UNROLL(16)
-        for (int64_t i = 0; i < kLanes; ++i, from += in.stride) block[i] = hn::LoadU(d, floats(from));
+        for (int64_t i = 0; i < kLanes; ++i, from += in.stride)
+          block[i] = hn::LoadU(d, floats(from));
         TransposeBlock(block);
         HWY_UNROLL(16)
         for (int64_t i = 0; i < kLanes; ++i, to += out.stride) hn::StoreU(block[i], d, floats(to));
@@ -212,7 +221,8 @@ HWY_INLINE void interleave_rows(ConstRows in, int64_t rows, int64_t length, Rows
       HWY_UNROLL(4)
       for (int g = 0; g < kGroup; ++g) {
         if (g > 0 && r + g >= rows) break;
-        const auto part = load_some(narrow, reinterpret_cast<const Element*>(in[r + g]) + i, length - i);
+        const auto part =
+            load_some(narrow, reinterpret_cast<const Element*>(in[r + g]) + i, length - i);
         if constexpr (kGroup == 1) {
           words = part;
         } else {
@@ -239,7 +249,8 @@ HWY_INLINE void spread_rows(D d, ConstRows in, int64_t rows, int64_t words, Rows
     const float* from = floats(in[std::min(r, rows - 1)]);
     int64_t w = 0;
     HWY_UNROLL(4)
-    for (; w + kSpread <= words; w += kSpread, to += out.stride) hn::StoreU(hn::LoadU(d, from + w), d, floats(to));
+    for (; w + kSpread <= words; w += kSpread, to += out.stride)
+      hn::StoreU(hn::LoadU(d, from + w), d, floats(to));
     if (w < words) hn::StoreU(hn::LoadN(d, from + w, words - w), d, floats(to));
   }
 }
@@ -253,8 +264,10 @@ void spread(ConstRows in, int64_t rows, int64_t words, int spread, Rows out) {
 HWY_INLINE VF sum_quads(VF a, VF b, VF c, VF e) {
   const DF d;
   const hn::Repartition<double, DF> pairs;
-  const auto ab = hn::BitCast(pairs, hn::Add(hn::InterleaveLower(d, a, b), hn::InterleaveUpper(d, a, b)));
-  const auto ce = hn::BitCast(pairs, hn::Add(hn::InterleaveLower(d, c, e), hn::InterleaveUpper(d, c, e)));
+  const auto ab =
+      hn::BitCast(pairs, hn::Add(hn::InterleaveLower(d, a, b), hn::InterleaveUpper(d, a, b)));
+  const auto ce =
+      hn::BitCast(pairs, hn::Add(hn::InterleaveLower(d, c, e), hn::InterleaveUpper(d, c, e)));
   return hn::Add(hn::BitCast(d, hn::InterleaveLower(pairs, ab, ce)),
                  hn::BitCast(d, hn::InterleaveUpper(pairs, ab, ce)));
 }
@@ -274,7 +287,8 @@ void fold(ConstRows in, int64_t rows, int64_t indices, int spread, Rows out) {
       if (spread == 4) {
         HWY_UNROLL(4)
         for (int64_t b = 0; b < kLanes / 4; ++b) {
-          if (index + b < indices) hn::StoreU(hn::Load(quad, sums + 4 * b), quad, floats(out[index + b]) + r);
+          if (index + b < indices)
+            hn::StoreU(hn::Load(quad, sums + 4 * b), quad, floats(out[index + b]) + r);
         }
         continue;
       }

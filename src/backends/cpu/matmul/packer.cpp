@@ -39,7 +39,8 @@ Prefetcher Prefetcher::of(const std::byte* first, int64_t runs, int64_t bytes, i
   const auto start = reinterpret_cast<uintptr_t>(first);
   // A run that starts within a line may touch one more.
   const int64_t lines = ceil_div(bytes, kLine) + (bytes > 0 && (start | stride) % kLine != 0);
-  if (runs <= kStreams && runs > 1) return {start, start + runs * stride, stride, runs * stride, kLine, runs * lines};
+  if (runs <= kStreams && runs > 1)
+    return {start, start + runs * stride, stride, runs * stride, kLine, runs * lines};
   return {start, start + lines * kLine, kLine, lines * kLine, stride, runs * lines};
 }
 
@@ -56,7 +57,8 @@ Packer::Packer(Factor factor, DType element, int spread, Isa isa)
       movers_(movers_of(isa)),
       read_runs_(movers_.reader(factor_.memory.dtype, element)) {
   const bool packed = factor_.panel_stride != 0;
-  lane_step_ = (packed ? kPanelLanes * factor_.group : factor_.depth_stride() * step_depth_) * bits_ / 8;
+  lane_step_ =
+      (packed ? kPanelLanes * factor_.group : factor_.depth_stride() * step_depth_) * bits_ / 8;
   panel_stride_ = (packed ? factor_.panel_stride : kPanelLanes) * bits_ / 8;
 }
 
@@ -85,7 +87,8 @@ int64_t Packer::packed_rows_bytes(int64_t indices, int64_t depths) const {
 }
 
 int64_t Packer::packed_lanes_bytes(int64_t indices, int64_t depths) const {
-  return ceil_div(indices * spread_, kPanelLanes) * packed_lanes(nullptr, indices, depths).panel_stride;
+  return ceil_div(indices * spread_, kPanelLanes) *
+         packed_lanes(nullptr, indices, depths).panel_stride;
 }
 
 void Packer::read(const Source& source, const Block& block, bool along_depth, Rows out) const {
@@ -94,8 +97,9 @@ void Packer::read(const Source& source, const Block& block, bool along_depth, Ro
   if (factor_.panel_stride == 0) {
     const int64_t first = offset(source, block.index, block.depth);
     const int64_t by_index = factor_.index_stride(), by_depth = factor_.depth_stride();
-    return read_runs_(along_depth ? Runs{base, first, by_index, by_depth, block.indices, block.depths}
-                                  : Runs{base, first, by_depth, by_index, block.depths, block.indices},
+    return read_runs_(along_depth
+                          ? Runs{base, first, by_index, by_depth, block.indices, block.depths}
+                          : Runs{base, first, by_depth, by_index, block.depths, block.indices},
                       out);
   }
   // Packed weights are read within one panel, from the start of a group.
@@ -145,7 +149,8 @@ void Packer::pack_rows(const Source& source, const Block& block, Rows out,
                   });
   }
   for (int64_t r = 0; padded > block.depths && r < block.indices; ++r) {
-    std::memset(out[r] + bytes_of_elements(block.depths), 0, bytes_of_elements(padded - block.depths));
+    std::memset(out[r] + bytes_of_elements(block.depths), 0,
+                bytes_of_elements(padded - block.depths));
   }
 }
 
@@ -192,7 +197,8 @@ Prefetcher Packer::prefetcher(const Source& source, const Block& block) const {
   int64_t runs = block.indices, length = block.depths, stride = factor_.index_stride();
   if (!factor_.has_matrix_strides) return {};
   if (factor_.panel_stride != 0) {
-    runs = ceil_div(block.indices, kPanelLanes), length *= kPanelLanes, stride = factor_.panel_stride;
+    runs = ceil_div(block.indices, kPanelLanes), length *= kPanelLanes,
+    stride = factor_.panel_stride;
   } else if (factor_.runs_along_depth) {
     if (factor_.depth_stride() != 1) return {};
   } else {

@@ -33,7 +33,8 @@ void fold_batches(Product& product) {
     for (int axis = rank - 3; axis >= 0; --axis) {
       const int64_t extent = product.output.shape[axis], indices = longer.indices();
       const auto continues = [&](const std::pair<Operand*, int>& entry) {
-        return indices == 1 || entry.first->strides[axis] == entry.first->strides[entry.second] * indices;
+        return indices == 1 ||
+               entry.first->strides[axis] == entry.first->strides[entry.second] * indices;
       };
       if (extent == 1 || other.varies_on(axis) || !std::ranges::all_of(merged, continues)) continue;
       for (const auto& [operand, index_axis] : merged) {

@@ -24,7 +24,8 @@ class ProductKernel final : public Kernel {
         vector_shift_(std::countr_zero<unsigned>(registers_of(isa).vector_lanes)),
         rows_(product.factors[b_.rows.factor], b_.rows.element, b_.spread_words, isa),
         lanes_(product.factors[b_.lanes.factor], b_.lanes.element, b_.spread_words, isa),
-        kernels_((product.in_integers ? integer_kernels : real_kernels)(isa, b_.arithmetic, b_.spread)),
+        kernels_(
+            (product.in_integers ? integer_kernels : real_kernels)(isa, b_.arithmetic, b_.spread)),
         slot_(needs_.slot_bytes),
         finisher_(product, b_, isa, slot_) {
     plan_copies(isa);
@@ -34,14 +35,15 @@ class ProductKernel final : public Kernel {
       const int64_t lanes = sums_span_item_ ? b_.lanes.most_per_item() : b_.block_lanes;
       const int64_t rows = b_.rows.most_per_item();
       sum_stride_ = (ceil_div(lanes * b_.spread_words, 16) | 1) * 16;
-      sums_offset_ = slot_.take((sums_span_item_ ? rows : std::min(rows, b_.rows_per_band)) * sum_stride_ * kWordBytes);
+      sums_offset_ = slot_.take((sums_span_item_ ? rows : std::min(rows, b_.rows_per_band)) *
+                                sum_stride_ * kWordBytes);
     }
     items_ = ceil_div(batches_, b_.batches_per_item) * b_.rows.items * b_.lanes.items;
     needs_.phases.push_back({items_, b_.nanoseconds});
     constexpr const char* kSupplies[] = {"in place", "copied by block", "copied up front"};
     needs_.name = text(product.name, ", ", b_.lanes.element, ": ", b_.rows.indices, " rows ",
-                       kSupplies[static_cast<int>(b_.rows.supply)], " x ", b_.lanes.indices, " lanes ",
-                       lanes_.factor().panel_stride != 0 ? "packed, " : "",
+                       kSupplies[static_cast<int>(b_.rows.supply)], " x ", b_.lanes.indices,
+                       " lanes ", lanes_.factor().panel_stride != 0 ? "packed, " : "",
                        kSupplies[static_cast<int>(b_.lanes.supply)]);
   }
 
@@ -75,18 +77,21 @@ class ProductKernel final : public Kernel {
   };
 
   void plan_copies(Isa isa) {
-    const bool narrow = b_.arithmetic == Arithmetic::f16_lanes || b_.arithmetic == Arithmetic::bf16_lanes;
+    const bool narrow =
+        b_.arithmetic == Arithmetic::f16_lanes || b_.arithmetic == Arithmetic::bf16_lanes;
     lane_bytes_ = narrow ? 2 : kWordBytes;
     tail_kernels_ = narrow ? &real_kernels(isa, Arithmetic::f32, b_.spread) : &kernels_;
     // Tiles read whole vectors, or whole tiles of narrow lanes, which a plain matrix may not have.
     copies_tail_ = b_.lanes.supply == Supply::in_place && b_.spread_words == 1 &&
                    (narrow ? b_.lanes.indices % tile_lanes_ != 0
-                           : lanes_.factor().panel_stride == 0 && b_.lanes.indices % (1 << vector_shift_) != 0);
+                           : lanes_.factor().panel_stride == 0 &&
+                                 b_.lanes.indices % (1 << vector_shift_) != 0);
     if (b_.rows.supply == Supply::by_block) {
       rows_offset_ = slot_.take(rows_.packed_rows_bytes(b_.rows_per_copy, b_.block_depth));
     }
     if (b_.lanes.supply == Supply::by_block || copies_tail_) {
-      lanes_offset_ = slot_.take(lanes_.packed_lanes_bytes(copies_tail_ ? kPanelLanes : b_.block_lanes, b_.block_depth));
+      lanes_offset_ = slot_.take(
+          lanes_.packed_lanes_bytes(copies_tail_ ? kPanelLanes : b_.block_lanes, b_.block_depth));
     }
     if (b_.rows.supply != Supply::in_place || b_.lanes.supply != Supply::in_place || copies_tail_) {
       staging_offset_ = slot_.take(kStagingBytes);
@@ -94,7 +99,8 @@ class ProductKernel final : public Kernel {
     if (b_.rows.supply != Supply::up_front && b_.lanes.supply != Supply::up_front) return;
     const bool of_rows = b_.rows.supply == Supply::up_front;
     const int64_t indices = (of_rows ? b_.rows : b_.lanes).indices;
-    needs_.workspace_bytes = of_rows ? rows_.packed_rows_bytes(indices, depth_) : lanes_.packed_lanes_bytes(indices, depth_);
+    needs_.workspace_bytes = of_rows ? rows_.packed_rows_bytes(indices, depth_)
+                                     : lanes_.packed_lanes_bytes(indices, depth_);
     copy_depth_ = round_up(kWordsPerCopyItem / std::min<int64_t>(indices, kPanelLanes), 64);
     needs_.phases.push_back({ceil_div(indices, kPanelLanes) * ceil_div(depth_, copy_depth_),
                              static_cast<double>(needs_.workspace_bytes) / 24});
@@ -102,7 +108,8 @@ class ProductKernel final : public Kernel {
 
   Rows shared_rows(const Frame& frame, const Block& block) const {
     const Rows all = rows_.packed_rows(frame.workspace, depth_);
-    return {all[block.index] + rows_.steps_of(block.depth) * b_.spread_words * kWordBytes, all.stride};
+    return {all[block.index] + rows_.steps_of(block.depth) * b_.spread_words * kWordBytes,
+            all.stride};
   }
 
   Lanes shared_lanes(const Frame& frame, const Block& block) const {
@@ -118,8 +125,8 @@ class ProductKernel final : public Kernel {
     const Packer& packer = of_rows ? rows_ : lanes_;
     const int64_t parts = ceil_div(depth_, copy_depth_);
     const int64_t index = item / parts * kPanelLanes, depth = item % parts * copy_depth_;
-    const Block block{index, std::min<int64_t>(kPanelLanes, packer.factor().indices() - index), depth,
-                      std::min(copy_depth_, depth_ - depth)};
+    const Block block{index, std::min<int64_t>(kPanelLanes, packer.factor().indices() - index),
+                      depth, std::min(copy_depth_, depth_ - depth)};
     const Source source = packer.source(frame.buffers, kFirstBatch);
     std::byte* staging = frame.slot + staging_offset_;
     if (of_rows) return packer.pack_rows(source, block, shared_rows(frame, block), staging);
@@ -130,11 +137,14 @@ class ProductKernel final : public Kernel {
     place.batch = 0, place.band = {0, b_.rows.indices, 0, b_.lanes.indices};
     if (items_ > 1) {
       const int64_t per_matrix = b_.rows.items * b_.lanes.items, within = item % per_matrix;
-      const int64_t row_item = b_.lanes_vary_fastest ? within / b_.lanes.items : within % b_.rows.items;
-      const int64_t lane_item = b_.lanes_vary_fastest ? within % b_.lanes.items : within / b_.rows.items;
+      const int64_t row_item =
+          b_.lanes_vary_fastest ? within / b_.lanes.items : within % b_.rows.items;
+      const int64_t lane_item =
+          b_.lanes_vary_fastest ? within % b_.lanes.items : within / b_.rows.items;
       const int64_t row = b_.rows.item_start(row_item), lane = b_.lanes.item_start(lane_item);
       place.batch = item / per_matrix * b_.batches_per_item;
-      place.band = {row, b_.rows.item_start(row_item + 1) - row, lane, b_.lanes.item_start(lane_item + 1) - lane};
+      place.band = {row, b_.rows.item_start(row_item + 1) - row, lane,
+                    b_.lanes.item_start(lane_item + 1) - lane};
     }
     locate_batch(frame, place);
   }
@@ -162,9 +172,11 @@ class ProductKernel final : public Kernel {
     const bool more_depth = block.depth + block.depths < depth_;
     if (!more_lanes && !more_depth) return false;
     if (b_.depth_varies_fastest ? more_depth : !more_lanes) {
-      block = lane_block(item, b_.depth_varies_fastest ? block.index : item.lane, block.depth + block.depths);
+      block = lane_block(item, b_.depth_varies_fastest ? block.index : item.lane,
+                         block.depth + block.depths);
     } else {
-      block = lane_block(item, block.index + block.indices, b_.depth_varies_fastest ? 0 : block.depth);
+      block =
+          lane_block(item, block.index + block.indices, b_.depth_varies_fastest ? 0 : block.depth);
     }
     return true;
   }
@@ -179,16 +191,19 @@ class ProductKernel final : public Kernel {
   Prefetcher prefetch_rows(const Frame& frame, const Place& place, const Block& block) const {
     if (b_.rows.supply != Supply::up_front) return rows_.prefetcher(place.rows, block);
     const Rows rows = shared_rows(frame, block);
-    return Prefetcher::of(rows.data, block.indices, rows_.steps_of(block.depths) * b_.spread_words * kWordBytes, rows.stride);
+    return Prefetcher::of(rows.data, block.indices,
+                          rows_.steps_of(block.depths) * b_.spread_words * kWordBytes, rows.stride);
   }
 
   // A task usually goes on to the next item, so its first block is worth fetching.
-  Prefetcher prefetch_next_item(int64_t item, const Place& place, const Block& last, const Frame& frame) const {
+  Prefetcher prefetch_next_item(int64_t item, const Place& place, const Block& last,
+                                const Frame& frame) const {
     if (item + 1 == items_ || b_.batches_per_item > 1) return {};
     Place next;
     locate(item + 1, frame, next);
     const Block first = lane_block(next.band, next.band.lane, 0);
-    if (next.lanes.offset == place.lanes.offset && first.index == last.index && last.depth == 0) return {};
+    if (next.lanes.offset == place.lanes.offset && first.index == last.index && last.depth == 0)
+      return {};
     return prefetch_lanes(frame, next, first);
   }
 
@@ -199,7 +214,8 @@ class ProductKernel final : public Kernel {
       more = advance(place.band, next);
       Tile tile;
       if (b_.prefetches_lanes) {
-        tile.next_lanes = more ? prefetch_lanes(frame, place, next) : prefetch_next_item(item, place, block, frame);
+        tile.next_lanes = more ? prefetch_lanes(frame, place, next)
+                               : prefetch_next_item(item, place, block, frame);
       }
       multiply_block(place, block, tile, frame);
       block = next;
@@ -210,7 +226,8 @@ class ProductKernel final : public Kernel {
     const int64_t words = block.indices * b_.spread_words;
     if (b_.lanes.supply == Supply::up_front) return {shared_lanes(frame, block), words, words, {}};
     const auto copy = [&](const Block& part) {
-      const Lanes lanes = lanes_.packed_lanes(frame.slot + lanes_offset_, part.indices, part.depths);
+      const Lanes lanes =
+          lanes_.packed_lanes(frame.slot + lanes_offset_, part.indices, part.depths);
       lanes_.pack_lanes(place.lanes, part, lanes, frame.slot + staging_offset_);
       return lanes;
     };
@@ -218,20 +235,23 @@ class ProductKernel final : public Kernel {
     ReadyLanes ready{lanes_.lanes_in_place(place.lanes, block), words, words, {}};
     if (copies_tail_ && block.index + block.indices == b_.lanes.indices) {
       ready.tail_start = words & -tile_lanes_;
-      ready.tail = copy({block.index + ready.tail_start, words - ready.tail_start, block.depth, block.depths});
+      ready.tail = copy(
+          {block.index + ready.tail_start, words - ready.tail_start, block.depth, block.depths});
     }
     return ready;
   }
 
   // `strip` is `offset` rows into the item, which has `rows_left` from there on.
-  ConstRows prepare_rows(const Place& place, const Block& strip, int64_t offset, const Frame& frame) const {
+  ConstRows prepare_rows(const Place& place, const Block& strip, int64_t offset,
+                         const Frame& frame) const {
     if (b_.rows.supply == Supply::in_place) return rows_.rows_in_place(place.rows, strip);
     if (b_.rows.supply == Supply::up_front) return shared_rows(frame, strip);
     const Rows copy = rows_.packed_rows(frame.slot + rows_offset_, strip.depths);
     const int64_t within = b_.rows_per_copy == kTileRows ? 0 : offset % b_.rows_per_copy;
     if (within == 0) {
       const int64_t rows = std::min(b_.rows_per_copy, place.band.rows - offset);
-      rows_.pack_rows(place.rows, {strip.index, rows, strip.depth, strip.depths}, copy, frame.slot + staging_offset_);
+      rows_.pack_rows(place.rows, {strip.index, rows, strip.depth, strip.depths}, copy,
+                      frame.slot + staging_offset_);
     }
     return {copy[within], copy.stride};
   }
@@ -249,7 +269,9 @@ class ProductKernel final : public Kernel {
     const bool first = block.depth == 0, last = block.depth + block.depths == depth_;
     tile.steps = rows_.steps_of(block.depths);
     tile.steps_per_turn = b_.steps_per_turn;
-    const int64_t strip_steps = b_.prefetches_rows || b_.prefetches_lanes ? tile.steps * ceil_div(lanes.words, tile_lanes_) : 0;
+    const int64_t strip_steps = b_.prefetches_rows || b_.prefetches_lanes
+                                    ? tile.steps * ceil_div(lanes.words, tile_lanes_)
+                                    : 0;
     pace(tile.next_lanes, strip_steps * ceil_div(item.rows, kTileRows), tile);
 
     float* sums = reinterpret_cast<float*>(frame.slot + sums_offset_);
@@ -264,20 +286,24 @@ class ProductKernel final : public Kernel {
     tile.addend_stride = tile.sum_stride;
     if (const auto& input = finisher_.addend(); input && first) {
       tile.addend_stride = input->row_stride();
-      addend = input->matrix(frame.buffers, place.origin) + item.row * tile.addend_stride + block.index;
+      addend =
+          input->matrix(frame.buffers, place.origin) + item.row * tile.addend_stride + block.index;
     }
 
     for (int64_t start = 0, next_prefetch = 0; start < item.rows; start += b_.rows_per_band) {
       const int64_t end = std::min(item.rows, start + b_.rows_per_band);
-      float* band_sums = sums + (b_.sums_in_output || sums_span_item_ ? start * tile.sum_stride : 0);
+      float* band_sums =
+          sums + (b_.sums_in_output || sums_span_item_ ? start * tile.sum_stride : 0);
       for (int64_t r = start; r < end; r += kTileRows) {
-        const Block strip{item.row + r, std::min<int64_t>(kTileRows, end - r), block.depth, block.depths};
+        const Block strip{item.row + r, std::min<int64_t>(kTileRows, end - r), block.depth,
+                          block.depths};
         const ConstRows rows = prepare_rows(place, strip, r, frame);
         if (b_.prefetches_rows && r == next_prefetch) {
           const int64_t ahead = b_.rows_per_prefetch, next = strip.index + ahead;
           const int64_t count = std::clamp<int64_t>(b_.rows.indices - next, 0, ahead);
           tile.next_rows = prefetch_rows(frame, place, {next, count, block.depth, block.depths});
-          pace(tile.next_rows, strip_steps * ceil_div(std::min(ahead, item.rows - r), kTileRows), tile);
+          pace(tile.next_rows, strip_steps * ceil_div(std::min(ahead, item.rows - r), kTileRows),
+               tile);
           next_prefetch += ahead;
         }
         tile.rows = rows.data, tile.row_stride = rows.stride, tile.row_count = strip.indices;
@@ -285,8 +311,9 @@ class ProductKernel final : public Kernel {
                        addend ? addend + r * tile.addend_stride : nullptr);
       }
       if (last) {
-        finisher_.finish(frame, place.origin, {item.row + start, end - start, block.index, block.indices},
-                         band_sums, tile.sum_stride);
+        finisher_.finish(frame, place.origin,
+                         {item.row + start, end - start, block.index, block.indices}, band_sums,
+                         tile.sum_stride);
       }
     }
   }
@@ -296,13 +323,15 @@ class ProductKernel final : public Kernel {
       const bool in_tail = lane >= ready.tail_start;
       const Lanes& lanes = in_tail ? ready.tail : ready.lanes;
       tile.lanes = lanes.data;
-      if (!in_tail) tile.lanes += lane / kPanelLanes * lanes.panel_stride + lane % kPanelLanes * lane_bytes_;
+      if (!in_tail)
+        tile.lanes += lane / kPanelLanes * lanes.panel_stride + lane % kPanelLanes * lane_bytes_;
       tile.lane_step = lanes.step;
       tile.lane_count = std::min(tile_lanes_, ready.words - lane);
       tile.sums = sums + lane;
       tile.addend = addend ? addend + lane : nullptr;
       if (b_.prefetches_sums) prefetch_sums(tile);
-      (in_tail ? *tail_kernels_ : kernels_).of[tile.row_count - 1][(tile.lane_count - 1) >> vector_shift_](tile);
+      (in_tail ? *tail_kernels_ : kernels_)
+          .of[tile.row_count - 1][(tile.lane_count - 1) >> vector_shift_](tile);
     }
   }
 

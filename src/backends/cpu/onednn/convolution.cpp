@@ -26,8 +26,10 @@ struct Roles {
 };
 
 Roles roles_of(Direction direction) {
-  if (direction == Direction::forward) return {0, 1, 2, {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST}};
-  if (direction == Direction::backward_data) return {2, 1, 0, {DNNL_ARG_DIFF_DST, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_SRC}};
+  if (direction == Direction::forward)
+    return {0, 1, 2, {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST}};
+  if (direction == Direction::backward_data)
+    return {2, 1, 0, {DNNL_ARG_DIFF_DST, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_SRC}};
   return {0, 2, 1, {DNNL_ARG_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_WEIGHTS}};
 }
 
@@ -52,32 +54,38 @@ Layout layout_of(Operand operand, int64_t groups) {
   return {operand.shape, data_type_of(operand.dtype), operand.strides};
 }
 
-PrimitivePtr convolution_primitive(const ir::Conv& op, const Layout& x, const Layout& w, const Layout& y,
-                                   const PostOps& post_ops, int nthr) {
+PrimitivePtr convolution_primitive(const ir::Conv& op, const Layout& x, const Layout& w,
+                                   const Layout& y, const PostOps& post_ops, int nthr) {
   const ir::Window& window = op.window;
   Dims gaps = window.dilations;
   for (int64_t& gap : gaps) --gap;
   Key key("convolution");
-  key << static_cast<int>(op.direction) << x << w << y << window.strides << gaps << window.pads_begin << window.pads_end << post_ops.key;
+  key << static_cast<int>(op.direction) << x << w << y << window.strides << gaps
+      << window.pads_begin << window.pads_end << post_ops.key;
   return Primitive::get(key, nthr, [&]() -> dnnl::primitive_desc_base {
     constexpr auto kDirect = dnnl::algorithm::convolution_direct;
     dnnl::primitive_attr attributes = base_attributes();
     attributes.set_post_ops(post_ops.chain);
-    const auto kind = op.direction == Direction::forward ? dnnl::prop_kind::forward_inference : dnnl::prop_kind::forward_training;
-    const dnnl::convolution_forward::primitive_desc forward(engine(), kind, kDirect, x, w, y, window.strides, gaps,
-                                                            window.pads_begin, window.pads_end, attributes, true);
+    const auto kind = op.direction == Direction::forward ? dnnl::prop_kind::forward_inference
+                                                         : dnnl::prop_kind::forward_training;
+    const dnnl::convolution_forward::primitive_desc forward(engine(), kind, kDirect, x, w, y,
+                                                            window.strides, gaps, window.pads_begin,
+                                                            window.pads_end, attributes, true);
     if (op.direction == Direction::forward) return forward;
     if (op.direction == Direction::backward_data) {
-      return dnnl::convolution_backward_data::primitive_desc(engine(), kDirect, x, w, y, window.strides, gaps, window.pads_begin,
-                                                             window.pads_end, forward, attributes, true);
+      return dnnl::convolution_backward_data::primitive_desc(
+          engine(), kDirect, x, w, y, window.strides, gaps, window.pads_begin, window.pads_end,
+          forward, attributes, true);
     }
-    return dnnl::convolution_backward_weights::primitive_desc(engine(), kDirect, x, w, y, window.strides, gaps, window.pads_begin,
-                                                              window.pads_end, forward, attributes, true);
+    return dnnl::convolution_backward_weights::primitive_desc(
+        engine(), kDirect, x, w, y, window.strides, gaps, window.pads_begin, window.pads_end,
+        forward, attributes, true);
   });
 }
 
 // Plans that want the same weights in the same layout share them.
-BlobPtr reordered_constant(const Blob& data, const Operand& operand, const Layout& from, const Layout& to) {
+BlobPtr reordered_constant(const Blob& data, const Operand& operand, const Layout& from,
+                           const Layout& to) {
   Key key("weights");
   key << static_cast<int64_t>(data.identity()) << operand.offset << from << to;
   return cache::kernels().get<Blob>(key.bytes(), [&]() -> cache::Made<Blob> {
@@ -85,7 +93,9 @@ BlobPtr reordered_constant(const Blob& data, const Operand& operand, const Layou
     const PrimitivePtr reorder = Primitive::reorder(from, to, 1);
     AlignedBytes result = allocate_aligned(bytes);
     const AlignedBytes scratchpad = allocate_aligned(reorder->scratchpad_bytes());
-    const Argument arguments[] = {{DNNL_ARG_FROM, data.data() + bytes_of(operand.dtype, operand.offset)}, {DNNL_ARG_TO, result.get()}};
+    const Argument arguments[] = {
+        {DNNL_ARG_FROM, data.data() + bytes_of(operand.dtype, operand.offset)},
+        {DNNL_ARG_TO, result.get()}};
     reorder->run(Stream(nullptr, 1), arguments, scratchpad.get());
     return {adopt_blob(std::move(result), bytes), bytes};
   });
@@ -99,26 +109,33 @@ class ConvolutionKernel final : public Kernel {
     const Roles roles = roles_of(op.direction);
     Layout stored[3];
     for (int i = 0; i < 3; ++i) {
-      tensors_[i] = {tidied(i < 2 ? step.inputs[i] : step.outputs[0], op.channels_last && i != roles.w), roles.arguments[i]};
+      tensors_[i] = {
+          tidied(i < 2 ? step.inputs[i] : step.outputs[0], op.channels_last && i != roles.w),
+          roles.arguments[i]};
       stored[i] = layout_of(tensors_[i].operand, i == roles.w ? op.groups : 1);
     }
     const Dims &w = tensors_[roles.w].operand.shape, &y = tensors_[roles.y].operand.shape;
     const double products = 1.0 * element_count(y) * element_count(w) / w[0];
     nthr_ = products < kLeastParallelProducts ? 1 : matmul::machine_of(request).nthr;
-    if (const auto& epilogue = std::get<Call>(step.work).epilogue) post_ops_ = *post_ops_of(*epilogue, tensors_[2].operand);
+    if (const auto& epilogue = std::get<Call>(step.work).epilogue)
+      post_ops_ = *post_ops_of(*epilogue, tensors_[2].operand);
 
     // Other types are computed in f32, and the reorders convert them.
-    const bool in_bf16 = request.options.isa == Isa::avx512_bf16 && step.inputs[0].dtype == DType::bf16 && step.inputs[1].dtype == DType::bf16;
+    const bool in_bf16 = request.options.isa == Isa::avx512_bf16 &&
+                         step.inputs[0].dtype == DType::bf16 && step.inputs[1].dtype == DType::bf16;
     const auto wanted = [&](int i) {
       const bool narrow = in_bf16 && tensors_[i].operand.dtype == DType::bf16;
       const auto type = data_type_of(narrow ? DType::bf16 : DType::f32);
-      if (i != roles.w && op.channels_last) return Layout(stored[i].get_dims(), type, stored[i].get_strides());
+      if (i != roles.w && op.channels_last)
+        return Layout(stored[i].get_dims(), type, stored[i].get_strides());
       return Layout(stored[i].get_dims(), type, dnnl::memory::format_tag::any);
     };
-    primitive_ = convolution_primitive(op, wanted(roles.x), wanted(roles.w), wanted(roles.y), post_ops_, nthr_);
+    primitive_ = convolution_primitive(op, wanted(roles.x), wanted(roles.w), wanted(roles.y),
+                                       post_ops_, nthr_);
     if (!primitive_) {
-      fail(ErrorKind::unsupported, "oneDNN has no convolution of an image of shape ", tensors_[roles.x].operand.shape,
-           " by weights of shape ", w, " with pads ", op.window.pads_begin, " and ", op.window.pads_end);
+      fail(ErrorKind::unsupported, "oneDNN has no convolution of an image of shape ",
+           tensors_[roles.x].operand.shape, " by weights of shape ", w, " with pads ",
+           op.window.pads_begin, " and ", op.window.pads_end);
     }
 
     Carver workspace(needs_.workspace_bytes);
@@ -127,12 +144,14 @@ class ConvolutionKernel final : public Kernel {
       Tensor& tensor = tensors_[i];
       const Layout used = primitive_->layout_of(tensor.argument);
       if (used == stored[i]) continue;
-      if (const Buffer& buffer = request.buffers[tensor.operand.buffer]; buffer.kind == Buffer::Kind::constant) {
+      if (const Buffer& buffer = request.buffers[tensor.operand.buffer];
+          buffer.kind == Buffer::Kind::constant) {
         tensor.constant = reordered_constant(*buffer.data, tensor.operand, stored[i], used);
         needs_.own_bytes += tensor.constant->size();
         continue;
       }
-      tensor.reorder = i < 2 ? Primitive::reorder(stored[i], used, nthr_) : Primitive::reorder(used, stored[i], nthr_);
+      tensor.reorder = i < 2 ? Primitive::reorder(stored[i], used, nthr_)
+                             : Primitive::reorder(used, stored[i], nthr_);
       tensor.offset = workspace.take(static_cast<int64_t>(used.get_size()));
       scratchpad_bytes = std::max(scratchpad_bytes, tensor.reorder->scratchpad_bytes());
     }
@@ -142,7 +161,9 @@ class ConvolutionKernel final : public Kernel {
   }
 
   void run(int, int64_t, const Frame& frame) const override { run_all(Stream(nullptr, 1), frame); }
-  void run_on(threading::Runtime& runtime, const Frame& frame) const override { run_all(Stream(&runtime, nthr_), frame); }
+  void run_on(threading::Runtime& runtime, const Frame& frame) const override {
+    run_all(Stream(&runtime, nthr_), frame);
+  }
 
  private:
   struct Tensor {
@@ -163,11 +184,14 @@ class ConvolutionKernel final : public Kernel {
     size_t count = 0;
     for (const Tensor& tensor : tensors_) {
       const std::byte* stored = address_of(tensor.operand, frame.buffers);
-      const std::byte* used = tensor.constant ? tensor.constant->data() : tensor.reorder ? frame.workspace + tensor.offset : stored;
+      const std::byte* used = tensor.constant  ? tensor.constant->data()
+                              : tensor.reorder ? frame.workspace + tensor.offset
+                                               : stored;
       if (count < 2) reorder(tensor, stored, used);
       arguments[count++] = {tensor.argument, used};
     }
-    for (const auto& [kind, operand] : post_ops_.operands) arguments[count++] = {kind, address_of(operand, frame.buffers)};
+    for (const auto& [kind, operand] : post_ops_.operands)
+      arguments[count++] = {kind, address_of(operand, frame.buffers)};
     primitive_->run(stream, std::span(arguments).first(count), scratchpad);
     reorder(tensors_[2], arguments[2].data, address_of(tensors_[2].operand, frame.buffers));
   }
@@ -181,7 +205,9 @@ class ConvolutionKernel final : public Kernel {
 
 }  // namespace
 
-KernelPtr make_convolution(const KernelRequest& request) { return std::make_unique<ConvolutionKernel>(request); }
+KernelPtr make_convolution(const KernelRequest& request) {
+  return std::make_unique<ConvolutionKernel>(request);
+}
 
 bool accepts_epilogue(const Step& step) {
   const Call& call = std::get<Call>(step.work);
@@ -189,7 +215,8 @@ bool accepts_epilogue(const Step& step) {
   const Operand output = tidied(step.outputs[0], true);
   return op.direction == Direction::forward && op.channels_last && output.strides[1] == 1 &&
          span_of(output.shape, output.strides) == element_count(output.shape) &&
-         (output.dtype == DType::f32 || output.dtype == DType::bf16) && post_ops_of(*call.epilogue, output);
+         (output.dtype == DType::f32 || output.dtype == DType::bf16) &&
+         post_ops_of(*call.epilogue, output);
 }
 
 }  // namespace plait::cpu::onednn

@@ -13,7 +13,7 @@ constexpr int kMostPostOps = 16;
 
 struct PostOps {
   dnnl::post_ops chain;
-  Dims key;  // Tells different chains apart.
+  Dims key;                                       // Tells different chains apart.
   std::vector<std::pair<int, Operand>> operands;  // With the kind of argument that each is.
 };
 

@@ -28,19 +28,22 @@ class ConcurrencyScope {
 };
 
 [[noreturn]] void fail_with(dnnl_status_t status, const char* what) {
-  fail(status == dnnl_out_of_memory ? ErrorKind::out_of_memory : ErrorKind::runtime, "oneDNN: ", what);
+  fail(status == dnnl_out_of_memory ? ErrorKind::out_of_memory : ErrorKind::runtime,
+       "oneDNN: ", what);
 }
 
 }  // namespace
 
 const dnnl::engine& engine() {
-  static const auto* const kEngine = new dnnl::engine(dnnl::engine::kind::cpu, 0);  // Outlives the cache.
+  static const auto* const kEngine =
+      new dnnl::engine(dnnl::engine::kind::cpu, 0);  // Outlives the cache.
   return *kEngine;
 }
 
 bool has_amx(Isa isa) {
   constexpr auto kAmx = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_amx);
-  return isa == Isa::avx512_bf16 && (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & kAmx) == kAmx;
+  return isa == Isa::avx512_bf16 &&
+         (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & kAmx) == kAmx;
 }
 
 dnnl::memory::data_type data_type_of(DType dtype) {
@@ -74,7 +77,8 @@ Key& Key::operator<<(const dnnl::memory::desc& description) {
   if (description.get_format_kind() != dnnl::memory::format_kind::blocked) {
     return *this << static_cast<int64_t>(description.get_format_kind());
   }
-  return *this << description.get_strides() << description.get_inner_blks() << description.get_inner_idxs();
+  return *this << description.get_strides() << description.get_inner_blks()
+               << description.get_inner_idxs();
 }
 
 // Reports the recorded thread count, whatever the runtime has, so that oneDNN splits its work and
@@ -96,9 +100,10 @@ class Stream::Bridge final : public dnnl::threadpool_interop::threadpool_iface {
     const int tasks = std::min(count, nthr_);
     in_parallel_ = true;
     try {
-      if (!failure) runtime_.parallel_for(tasks, [&](int task) {
-        for (int i = task; i < count; i += tasks) work(i, count);
-      });
+      if (!failure)
+        runtime_.parallel_for(tasks, [&](int task) {
+          for (int i = task; i < count; i += tasks) work(i, count);
+        });
     } catch (...) {
       failure = std::current_exception();
     }
@@ -137,9 +142,11 @@ PrimitivePtr Primitive::get(Key key, int nthr, FunctionRef<dnnl::primitive_desc_
   });
 }
 
-PrimitivePtr Primitive::reorder(const dnnl::memory::desc& from, const dnnl::memory::desc& to, int nthr) {
-  return get(Key("reorder") << from << to, nthr,
-             [&] { return dnnl::reorder::primitive_desc(engine(), from, engine(), to, base_attributes()); });
+PrimitivePtr Primitive::reorder(const dnnl::memory::desc& from, const dnnl::memory::desc& to,
+                                int nthr) {
+  return get(Key("reorder") << from << to, nthr, [&] {
+    return dnnl::reorder::primitive_desc(engine(), from, engine(), to, base_attributes());
+  });
 }
 
 Primitive::Primitive(const dnnl::primitive_desc_base& description)
@@ -153,22 +160,26 @@ int64_t Primitive::scratchpad_bytes() const {
   return static_cast<int64_t>(description_.scratchpad_desc().get_size());
 }
 
-void Primitive::run(const Stream& stream, std::span<const Argument> arguments, std::byte* scratchpad) const {
+void Primitive::run(const Stream& stream, std::span<const Argument> arguments,
+                    std::byte* scratchpad) const {
   // Memory objects hold their address, so executions that overlap cannot share them.
   std::array<dnnl::memory, kMostArguments> owners;
   std::array<dnnl_exec_arg_t, kMostArguments> bound;
   int count = 0;
   const auto bind = [&](int kind, const void* data) {
-    const_dnnl_memory_desc_t layout = dnnl_primitive_desc_query_md(description_.get(), dnnl_query_exec_arg_md, kind);
+    const_dnnl_memory_desc_t layout =
+        dnnl_primitive_desc_query_md(description_.get(), dnnl_query_exec_arg_md, kind);
     dnnl_memory_t memory = nullptr;
-    const dnnl_status_t status = dnnl_memory_create(&memory, layout, engine().get(), const_cast<void*>(data));
+    const dnnl_status_t status =
+        dnnl_memory_create(&memory, layout, engine().get(), const_cast<void*>(data));
     if (status != dnnl_success) fail_with(status, "an argument could not be bound");
     owners.at(count).reset(memory);
     bound[count++] = {kind, memory};
   };
   for (const Argument& argument : arguments) bind(argument.kind, argument.data);
   bind(DNNL_ARG_SCRATCHPAD, scratchpad);
-  const dnnl_status_t status = dnnl_primitive_execute(primitive_.get(), stream.get().get(), count, bound.data());
+  const dnnl_status_t status =
+      dnnl_primitive_execute(primitive_.get(), stream.get().get(), count, bound.data());
   stream.rethrow_failure();
   if (status != dnnl_success) fail_with(status, "a primitive failed");
 }

@@ -55,8 +55,10 @@ class Primitive {
  public:
   // `describe` runs on a miss, while oneDNN takes `nthr` for the thread count. It gives an empty
   // descriptor if there is no implementation, and then so is the result.
-  static std::shared_ptr<const Primitive> get(Key key, int nthr, FunctionRef<dnnl::primitive_desc_base()> describe);
-  static std::shared_ptr<const Primitive> reorder(const dnnl::memory::desc& from, const dnnl::memory::desc& to, int nthr);
+  static std::shared_ptr<const Primitive> get(Key key, int nthr,
+                                              FunctionRef<dnnl::primitive_desc_base()> describe);
+  static std::shared_ptr<const Primitive> reorder(const dnnl::memory::desc& from,
+                                                  const dnnl::memory::desc& to, int nthr);
 
   explicit Primitive(const dnnl::primitive_desc_base& description);
 

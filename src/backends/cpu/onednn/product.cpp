@@ -36,8 +36,10 @@ bool has_layout_for(const Factor& factor) {
 class ProductKernel final : public Kernel {
  public:
   ProductKernel(const matmul::Product& product, const matmul::Machine& machine)
-      : factors_(product.factors), batch_(product.output.shape.begin(), product.output.shape.end() - 2) {
-    const int64_t rows = factors_[0].indices(), columns = factors_[1].indices(), batches = matmul::batch_count(product);
+      : factors_(product.factors),
+        batch_(product.output.shape.begin(), product.output.shape.end() - 2) {
+    const int64_t rows = factors_[0].indices(), columns = factors_[1].indices(),
+                  batches = matmul::batch_count(product);
     block_[0] = std::min(rows, kBlockRows), block_[1] = std::min(columns, kBlockColumns);
     while (batches * blocks(0) * blocks(1) < machine.nthr && block_[1] > kPanelLanes) {
       block_[1] = round_up(block_[1] / 2, kPanelLanes);
@@ -46,19 +48,23 @@ class ProductKernel final : public Kernel {
     for (const int last_rows : {0, 1}) {
       for (const int last_columns : {0, 1}) {
         PrimitivePtr& primitive = primitives_[last_rows][last_columns];
-        primitive = make_primitive(extent(0, last_rows * (blocks(0) - 1)), extent(1, last_columns * (blocks(1) - 1)));
+        primitive = make_primitive(extent(0, last_rows * (blocks(0) - 1)),
+                                   extent(1, last_columns * (blocks(1) - 1)));
         if (!primitive || primitive->implementation().starts_with("ref")) return;
         scratchpad_bytes = std::max(scratchpad_bytes, primitive->scratchpad_bytes());
       }
     }
     const Epilogue epilogue = matmul::epilogue_or_store(product.epilogue);
     const int rank = product.output.rank();
-    program_.emplace(epilogue.program, epilogue.inputs, &product.output, rank - 2, rank - 1, block_[1], machine.isa);
+    program_.emplace(epilogue.program, epilogue.inputs, &product.output, rank - 2, rank - 1,
+                     block_[1], machine.isa);
     Carver slot(needs_.slot_bytes);
     sums_offset_ = slot.take(block_[0] * block_[1] * sizeof(float));
     scratchpad_offset_ = slot.take(std::max(scratchpad_bytes, program_->scratch_bytes()));
     needs_.name = text(product.name, ", oneDNN ", primitives_[0][0]->implementation());
-    needs_.phases = {{batches * blocks(0) * blocks(1), 1.0 * batches * rows * columns * factors_[0].depth() / kProductsPerNanosecond}};
+    needs_.phases = {
+        {batches * blocks(0) * blocks(1),
+         1.0 * batches * rows * columns * factors_[0].depth() / kProductsPerNanosecond}};
   }
 
   bool is_usable() const { return program_.has_value(); }
@@ -67,37 +73,51 @@ class ProductKernel final : public Kernel {
     int64_t origin[8 * sizeof(AxisSet)];
     const int64_t row_block = item % blocks(0), column_block = item / blocks(0) % blocks(1);
     item /= blocks(0) * blocks(1);
-    for (size_t axis = batch_.size(); axis-- > 0; item /= batch_[axis]) origin[axis] = item % batch_[axis];
+    for (size_t axis = batch_.size(); axis-- > 0; item /= batch_[axis])
+      origin[axis] = item % batch_[axis];
     const int64_t row = origin[batch_.size()] = row_block * block_[0];
     const int64_t column = origin[batch_.size() + 1] = column_block * block_[1];
 
     const auto address = [&](const Factor& factor, int64_t index) {
-      const int64_t offset = factor.panel_stride != 0 ? index / kPanelLanes * factor.panel_stride : index * factor.index_stride();
+      const int64_t offset = factor.panel_stride != 0 ? index / kPanelLanes * factor.panel_stride
+                                                      : index * factor.index_stride();
       return frame.buffers[factor.memory.buffer] +
-             (matmul::matrix_offset(factor.memory, origin) + offset) * (bits_of(factor.memory.dtype) / 8);
+             (matmul::matrix_offset(factor.memory, origin) + offset) *
+                 (bits_of(factor.memory.dtype) / 8);
     };
     auto* sums = reinterpret_cast<float*>(frame.slot + sums_offset_);
-    const Argument arguments[] = {{DNNL_ARG_SRC, address(factors_[0], row)}, {DNNL_ARG_WEIGHTS, address(factors_[1], column)}, {DNNL_ARG_DST, sums}};
+    const Argument arguments[] = {{DNNL_ARG_SRC, address(factors_[0], row)},
+                                  {DNNL_ARG_WEIGHTS, address(factors_[1], column)},
+                                  {DNNL_ARG_DST, sums}};
     std::byte* scratchpad = frame.slot + scratchpad_offset_;
-    primitives_[row_block + 1 == blocks(0)][column_block + 1 == blocks(1)]->run(Stream(nullptr, 1), arguments, scratchpad);
+    primitives_[row_block + 1 == blocks(0)][column_block + 1 == blocks(1)]->run(
+        Stream(nullptr, 1), arguments, scratchpad);
     const int64_t columns = extent(1, column_block);
     program_->run(frame.buffers, origin, sums, columns, extent(0, row_block), columns, scratchpad);
   }
 
  private:
   int64_t blocks(int side) const { return ceil_div(factors_[side].indices(), block_[side]); }
-  int64_t extent(int side, int64_t block) const { return std::min(block_[side], factors_[side].indices() - block * block_[side]); }
+  int64_t extent(int side, int64_t block) const {
+    return std::min(block_[side], factors_[side].indices() - block * block_[side]);
+  }
 
   PrimitivePtr make_primitive(int64_t rows, int64_t columns) const {
     using Tag = dnnl::memory::format_tag;
     const auto& [a, b] = factors_;
     const int64_t depth = a.depth();
-    const auto index_stride = [&](const Factor& factor) { return factor.indices() == 1 && factor.depth_stride() == 1 ? depth : factor.index_stride(); };
-    const Layout left({rows, depth}, data_type_of(a.memory.dtype), Dims{index_stride(a), a.depth_stride()});
+    const auto index_stride = [&](const Factor& factor) {
+      return factor.indices() == 1 && factor.depth_stride() == 1 ? depth : factor.index_stride();
+    };
+    const Layout left({rows, depth}, data_type_of(a.memory.dtype),
+                      Dims{index_stride(a), a.depth_stride()});
     const auto type = data_type_of(b.memory.dtype);
-    const Tag packed = b.group == 1 ? Tag::BA16a64b : b.group == 2 ? Tag::BA16a64b2a : Tag::BA16a64b4a;
+    const Tag packed = b.group == 1   ? Tag::BA16a64b
+                       : b.group == 2 ? Tag::BA16a64b2a
+                                      : Tag::BA16a64b4a;
     const Layout right = b.panel_stride != 0 ? Layout({depth, columns}, type, packed)
-                                             : Layout({depth, columns}, type, Dims{b.depth_stride(), index_stride(b)});
+                                             : Layout({depth, columns}, type,
+                                                      Dims{b.depth_stride(), index_stride(b)});
     const Layout sums({rows, columns}, dnnl::memory::data_type::f32, Tag::ab);
     return Primitive::get(Key("matmul") << left << right, 1, [&] {
       return dnnl::matmul::primitive_desc(engine(), left, right, sums, base_attributes(), true);
@@ -107,7 +127,8 @@ class ProductKernel final : public Kernel {
   std::array<Factor, 2> factors_;
   Dims batch_;
   int64_t block_[2];
-  PrimitivePtr primitives_[2][2];  // By whether a block is the last of its rows, then of its columns.
+  PrimitivePtr primitives_[2]
+                          [2];  // By whether a block is the last of its rows, then of its columns.
   std::optional<TileProgram> program_;
   int64_t sums_offset_ = 0, scratchpad_offset_ = 0;
 };
@@ -115,7 +136,8 @@ class ProductKernel final : public Kernel {
 }  // namespace
 
 KernelPtr try_make_product(const matmul::Product& product, const matmul::Machine& machine) {
-  if (!has_types_for(product) || !std::ranges::all_of(product.factors, has_layout_for)) return nullptr;
+  if (!has_types_for(product) || !std::ranges::all_of(product.factors, has_layout_for))
+    return nullptr;
   auto kernel = std::make_unique<ProductKernel>(product, machine);
   return kernel->is_usable() ? std::move(kernel) : nullptr;
 }

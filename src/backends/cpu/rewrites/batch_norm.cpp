@@ -9,7 +9,8 @@ using ir::Expr;
 // The ops that follow a convolution, as convolution * scale + shift, transposed by `order`.
 class Affine {
  public:
-  explicit Affine(Expr conv) : conv_(conv), end_(conv), scale_(like(conv, 1)), shift_(like(conv, 0)) {
+  explicit Affine(Expr conv)
+      : conv_(conv), end_(conv), scale_(like(conv, 1)), shift_(like(conv, 0)) {
     for (int axis = 0; axis < conv.rank(); ++axis) order_.push_back(axis);
   }
 
@@ -27,7 +28,8 @@ class Affine {
     if (!op || user.dtype() != DType::f32 || user.node().args.size() != 2) return false;
     const Fn fn = op->fn;
     const bool first = user.arg(0) == end_;
-    if (fn != Fn::add && fn != Fn::mul && !(first && (fn == Fn::sub || fn == Fn::div))) return false;
+    if (fn != Fn::add && fn != Fn::mul && !(first && (fn == Fn::sub || fn == Fn::div)))
+      return false;
     Expr other = unbroadcast(user.arg(first ? 1 : 0));
     if (!facts.is_constant(other)) return false;
     for (int axis = 0; axis < other.rank(); ++axis) {
@@ -70,12 +72,14 @@ void fold_batch_norms(ir::Graph& graph) {
     const auto* op = conv.node().as<ir::Conv>();
     // Narrower weights would lose precision, or their type.
     if (!op || op->direction != ir::Conv::Direction::forward || conv.dtype() != DType::f32 ||
-        conv.arg(1).dtype() != DType::f32 || !facts.is_constant(conv.arg(1)) || match_quantised(conv.arg(1))) {
+        conv.arg(1).dtype() != DType::f32 || !facts.is_constant(conv.arg(1)) ||
+        match_quantised(conv.arg(1))) {
       continue;
     }
     graph.current_origin = conv.node().origin;
     Affine affine(conv);
-    for (ir::NodeId at = id; uses[at] == 1 && last_user[at] >= 0 && affine.absorb({graph, last_user[at]}, facts);) {
+    for (ir::NodeId at = id;
+         uses[at] == 1 && last_user[at] >= 0 && affine.absorb({graph, last_user[at]}, facts);) {
       at = last_user[at];
     }
     if (affine.scales()) graph.replace(affine.end().id(), affine.folded().id());

@@ -41,13 +41,16 @@ class Rewrite {
     const auto is_one = [](int64_t stride) { return stride == 1; };
     const bool forward = op_.direction == Conv::Direction::forward ||
                          (adjoint && std::ranges::all_of(op_.window.strides, is_one));
-    const int64_t outputs = conv_.extent(1) / op_.groups, inputs = conv_.arg(0).extent(1) / op_.groups;
+    const int64_t outputs = conv_.extent(1) / op_.groups,
+                  inputs = conv_.arg(0).extent(1) / op_.groups;
     const bool depthwise = op_.groups > 1 && outputs == 1 && inputs == 1;
     const bool narrow = op_.groups > 1 && !depthwise &&
-                        outputs < (op_.channels_last && inputs > 1 ? kLeastChannelsLastOutputs : kLeastGroupOutputs);
+                        outputs < (op_.channels_last && inputs > 1 ? kLeastChannelsLastOutputs
+                                                                   : kLeastGroupOutputs);
     x_ = match_quantised(conv_.arg(0)).value_or(unquantised(conv_.arg(0)));
     w_ = match_quantised(conv_.arg(1)).value_or(unquantised(conv_.arg(1)));
-    const bool on_amx = !depthwise && w_.codes.dtype() == DType::bf16 && onednn::has_amx(options.isa);
+    const bool on_amx =
+        !depthwise && w_.codes.dtype() == DType::bf16 && onednn::has_amx(options.isa);
     if (!forward || on_amx || (narrow && bits_of(w_.codes.dtype()) > 8)) return on_library();
 
     op_.kernel = kernel_of(conv_.arg(1));
@@ -72,8 +75,9 @@ class Rewrite {
     const bool by_output = w_.is_constant_on(all & ~axis_bit(adjoint ? 1 : 0));
     if (!by_output || !w_.is_symmetric() || depthwise) w_ = unquantised(conv_.arg(1));
     const std::optional<Scalar> zero_point = literal_value(unsigned_zero_point(x_));
-    op_.product.in_integers = x_.is_constant_on(all) && x_.has_8_bit_integers() && w_.codes.dtype() == DType::s8 &&
-                              zero_point && round_to(DType::u8, zero_point->real) == zero_point->real;
+    op_.product.in_integers = x_.is_constant_on(all) && x_.has_8_bit_integers() &&
+                              w_.codes.dtype() == DType::s8 && zero_point &&
+                              round_to(DType::u8, zero_point->real) == zero_point->real;
     if (op_.product.in_integers) {
       op_.pad_value = static_cast<int>(zero_point->real);
     } else if (!x_.is_constant_on(all) || !x_.is_symmetric()) {
@@ -94,7 +98,8 @@ class Rewrite {
 
   // One value, one for each output of a group, or one for each output: along the result's axis 1.
   Expr by_channel(Expr values) const {
-    const int64_t count = element_count(values.shape()), channels = count == 1 ? 1 : conv_.extent(1);
+    const int64_t count = element_count(values.shape()),
+                  channels = count == 1 ? 1 : conv_.extent(1);
     Dims shape(conv_.rank(), 1);
     shape[1] = channels;
     return reshape(broadcast(reshape(values, {count}), {channels / count, count}), shape);
@@ -102,14 +107,16 @@ class Rewrite {
 
   Expr as_depthwise() {
     op_.method = Conv::Method::depthwise;
-    const Expr weights = reshape(cast(w_.codes, DType::f32), {op_.groups, element_count(op_.kernel)});
+    const Expr weights =
+        reshape(cast(w_.codes, DType::f32), {op_.groups, element_count(op_.kernel)});
     return make(op_, {x_.codes, materialise(swap_axes(weights, 0, 1))}, DType::f32, conv_.shape());
   }
 
   Expr as_product() {
     op_.method = Conv::Method::product;
     const bool constant = facts_.is_constant(w_.codes);
-    const int64_t groups = op_.groups, outputs = w_.codes.extent(0) / groups, inputs = w_.codes.extent(1);
+    const int64_t groups = op_.groups, outputs = w_.codes.extent(0) / groups,
+                  inputs = w_.codes.extent(1);
     const int64_t taps = element_count(op_.kernel);
     op_.taps_outermost = constant || op_.channels_last || facts_.inner_axis(w_.codes) < 2;
     Expr weights = reshape(w_.codes, {groups, outputs, inputs, taps});
@@ -118,10 +125,12 @@ class Rewrite {
     // Planar pixels go across the lanes, against plain rows of weights.
     if (constant && !op_.channels_last) weights = materialise(weights);
     Expr matrices = swap_axes(weights, 1, 2);
-    if (op_.channels_last) matrices = packed_if_constant(matrices, x_.codes.dtype(), op_.product, facts_);
+    if (op_.channels_last)
+      matrices = packed_if_constant(matrices, x_.codes.dtype(), op_.product, facts_);
     const Expr sum = make(op_, {x_.codes, matrices}, DType::f32, conv_.shape());
     if (op_.pad_value == 0) return sum;
-    return sum + by_channel(reduce(Fn::add, cast(weights, DType::f32), axis_bit(2)) * -op_.pad_value);
+    return sum +
+           by_channel(reduce(Fn::add, cast(weights, DType::f32), axis_bit(2)) * -op_.pad_value);
   }
 
   Expr conv_;

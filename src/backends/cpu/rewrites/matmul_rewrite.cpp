@@ -19,10 +19,12 @@ Expr multiply(Expr a, Expr b, ir::MatMul op, const Dims& shape, Facts& facts) {
 // Sums each matrix once, however often the batch repeats it.
 Expr sum_of(Expr codes, int axis) {
   const Expr core = unbroadcast(codes);
-  return reduce(Fn::add, as_f32(core.extent(axis) == codes.extent(axis) ? core : codes), axis_bit(codes.axis(axis)));
+  return reduce(Fn::add, as_f32(core.extent(axis) == codes.extent(axis) ? core : codes),
+                axis_bit(codes.axis(axis)));
 }
 
-// The sum of (a - za)(b - zb) is that of a b, less za times that of b, less zb times that of a - za.
+// The sum of (a - za)(b - zb) is that of a b, less za times that of b, less zb times that of a -
+// za.
 Expr multiply_integers(const Quantised& a, Quantised b, const Dims& shape, Facts& facts) {
   if (b.codes.dtype() == DType::u8) {
     b.codes = cast(as_f32(b.codes) - 128, DType::s8);
@@ -34,7 +36,8 @@ Expr multiply_integers(const Quantised& a, Quantised b, const Dims& shape, Facts
     sum = sum + -a_zero_point * sum_of(b.codes, -2);
   }
   if (!b.is_symmetric()) {
-    const Expr a_sum = sum_of(a.codes, -1) - as_f32(a.zero_point) * static_cast<double>(a.codes.extent(-1));
+    const Expr a_sum =
+        sum_of(a.codes, -1) - as_f32(a.zero_point) * static_cast<double>(a.codes.extent(-1));
     sum = sum - as_f32(b.zero_point) * a_sum;
   }
   return sum * (as_f32(a.scale) * as_f32(b.scale));
@@ -46,7 +49,8 @@ std::optional<Expr> multiply_grouped(Expr a, const Quantised& b, const Dims& sha
   for (int axis = 0; axis < b.codes.rank(); ++axis) {
     const auto [fewer, more] = std::minmax({b.zero_point.extent(axis), b.scale.extent(axis)});
     if (axis >= b.codes.rank() - 2) entries[axis] = more;
-    if ((fewer > 1 && fewer != entries[axis]) || (more > 1 && more != entries[axis])) return std::nullopt;
+    if ((fewer > 1 && fewer != entries[axis]) || (more > 1 && more != entries[axis]))
+      return std::nullopt;
   }
   // The kernel widens them itself.
   const auto stored = [&](Expr x) {
@@ -70,7 +74,8 @@ Expr specialised_matmul(Expr matmul, Facts& facts) {
   Quantised a = match_quantised(matmul.arg(0)).value_or(unquantised(matmul.arg(0)));
   Quantised b = match_quantised(matmul.arg(1)).value_or(unquantised(matmul.arg(1)));
   // Scales that do not change along the depth can wait for the epilogue.
-  const bool a_waits = a.is_constant_on(axis_bit(rank - 1)), b_waits = b.is_constant_on(axis_bit(rank - 2));
+  const bool a_waits = a.is_constant_on(axis_bit(rank - 1)),
+             b_waits = b.is_constant_on(axis_bit(rank - 2));
   if (a_waits && b_waits && a.has_8_bit_integers() && b.has_8_bit_integers()) {
     return with_type(multiply_integers(a, b, shape, facts), matmul.dtype());
   }
@@ -81,7 +86,9 @@ Expr specialised_matmul(Expr matmul, Facts& facts) {
     }
     b = unquantised(matmul.arg(1));
   }
-  return with_type(multiply(a.codes, b.codes, {}, shape, facts) * (as_f32(a.scale) * as_f32(b.scale)), matmul.dtype());
+  return with_type(
+      multiply(a.codes, b.codes, {}, shape, facts) * (as_f32(a.scale) * as_f32(b.scale)),
+      matmul.dtype());
 }
 
 }  // namespace plait::cpu

@@ -25,7 +25,8 @@ Expr scalar_like(Expr x, double value) {
 std::optional<Expr> codes_of(Expr x) {
   for (int casts = 0; casts < 2 && x.node().as<ir::Cast>() && is_real(x.dtype()); ++casts) {
     x = x.arg(0);
-    if (bits_of(x.dtype()) <= 8) return x.dtype() == DType::boolean ? std::nullopt : std::optional(x);
+    if (bits_of(x.dtype()) <= 8)
+      return x.dtype() == DType::boolean ? std::nullopt : std::optional(x);
   }
   return std::nullopt;
 }
@@ -72,7 +73,8 @@ std::optional<Dims> regrouped(const Dims& entries, const Dims& from, const Dims&
   for (size_t axis = to.size(); axis-- > 0;) {
     for (int64_t left = to[axis]; left > 1;) {
       const int64_t taken = std::min(left, run->length);
-      if (left % taken != 0 || run->length % taken != 0 || (run->shared && shape[axis] > 1)) return std::nullopt;
+      if (left % taken != 0 || run->length % taken != 0 || (run->shared && shape[axis] > 1))
+        return std::nullopt;
       if (!run->shared) shape[axis] = taken;
       left /= taken;
       if ((run->length /= taken) == 1) ++run;
@@ -92,7 +94,8 @@ std::optional<Expr> viewed(Expr entries, Expr view) {
   }
   if (const auto* op = node.as<ir::Slice>()) {
     for (int axis = 0; axis < node.rank(); ++axis) {
-      if (entries.extent(axis) == 1 || (node.shape[axis] == from[axis] && op->steps[axis] == 1)) continue;
+      if (entries.extent(axis) == 1 || (node.shape[axis] == from[axis] && op->steps[axis] == 1))
+        continue;
       if (entries.extent(axis) != from[axis]) return std::nullopt;
       entries = slice(entries, axis, op->starts[axis], node.shape[axis], op->steps[axis]);
     }
@@ -121,7 +124,8 @@ bool Quantised::has_8_bit_integers() const {
 bool Quantised::is_constant_on(AxisSet constant_axes) const {
   for (int axis = 0; axis < codes.rank(); ++axis) {
     for (const int64_t extent : {zero_point.extent(axis), scale.extent(axis)}) {
-      if (extent > 1 && (contains(constant_axes, axis) || extent != codes.extent(axis))) return false;
+      if (extent > 1 && (contains(constant_axes, axis) || extent != codes.extent(axis)))
+        return false;
     }
   }
   return true;
@@ -135,7 +139,8 @@ std::optional<Quantised> match_quantised(Expr x) {
   std::optional<Quantised> found;
   const DType dtype = x.dtype();
   for (size_t links = 0; !(found = match_scaled(x)); ++links, x = x.arg(0)) {
-    const bool casts = x.node().as<ir::Cast>() && is_real(x.arg(0).dtype()) && bits_of(x.dtype()) >= 16;
+    const bool casts =
+        x.node().as<ir::Cast>() && is_real(x.arg(0).dtype()) && bits_of(x.dtype()) >= 16;
     if (links == kMaxLinks || !(casts || is_view(x.node().op))) return std::nullopt;
     if (!casts) {
       views.push_back(x);
@@ -147,7 +152,8 @@ std::optional<Quantised> match_quantised(Expr x) {
     }
   }
   for (auto view = views.rbegin(); view != views.rend(); ++view) {
-    const std::optional<Expr> zero_point = viewed(found->zero_point, *view), scale = viewed(found->scale, *view);
+    const std::optional<Expr> zero_point = viewed(found->zero_point, *view),
+                              scale = viewed(found->scale, *view);
     if (!zero_point || !scale) return std::nullopt;
     found = {same_view(found->codes, *view), *zero_point, *scale};
   }

@@ -18,7 +18,8 @@ std::vector<bool> find_window_feeders(const ir::Graph& graph) {
     const ir::Node& node = graph[id];
     if (ir::is<ir::Conv, ir::Pool>(node.op)) {
       feeds[node.args[0]] = true;
-    } else if (feeds[id] && ir::is<ir::Apply, ir::Cast, ir::Concat, ir::Slice, ir::Resize>(node.op)) {
+    } else if (feeds[id] &&
+               ir::is<ir::Apply, ir::Cast, ir::Concat, ir::Slice, ir::Resize>(node.op)) {
       for (const NodeId arg : node.args) feeds[arg] = true;
     }
   }
@@ -29,8 +30,9 @@ std::vector<bool> find_window_feeders(const ir::Graph& graph) {
 // channels-last. Weights that may change are read as stored, which usually suits planar images.
 bool wants_channels_last(Expr x, bool feeds_window, Facts& facts) {
   constexpr int64_t kLeastChannels = 16;
-  return facts.inner_axis(x.arg(0)) == 1 || (x.node().as<ir::Conv>() && feeds_window &&
-                                             facts.is_constant(x.arg(1)) && x.extent(1) >= kLeastChannels);
+  return facts.inner_axis(x.arg(0)) == 1 ||
+         (x.node().as<ir::Conv>() && feeds_window && facts.is_constant(x.arg(1)) &&
+          x.extent(1) >= kLeastChannels);
 }
 
 // One window over all of each plane is a reduction, which is read in any layout without a copy.
@@ -48,7 +50,8 @@ std::optional<Expr> as_reduction(Expr pool) {
   }
   const auto count = static_cast<double>(element_count(op.kernel));
   const bool maximum = op.kind == ir::Pool::Kind::max;
-  return with_type(maximum ? reduce(Fn::max, x, axes) : reduce(Fn::add, x, axes) / count, pool.dtype());
+  return with_type(maximum ? reduce(Fn::max, x, axes) : reduce(Fn::add, x, axes) / count,
+                   pool.dtype());
 }
 
 Expr specialised_pool(Expr pool, Facts& facts) {
@@ -76,14 +79,16 @@ void specialise_products(ir::Graph& graph, const Options& options) {
   // All layouts come first: asking about a node that a rewrite has added settles all before it.
   for (NodeId id = 0; id < std::ssize(feeds_window); ++id) {
     const Expr x(graph, id);
-    if (ir::is<ir::Conv, ir::Pool>(x.node().op) && wants_channels_last(x, feeds_window[id], facts)) {
+    if (ir::is<ir::Conv, ir::Pool>(x.node().op) &&
+        wants_channels_last(x, feeds_window[id], facts)) {
       facts.set_inner_axis(x, 1);
     }
   }
   for (NodeId id = 0; id < std::ssize(feeds_window); ++id) {
     const Expr x(graph, id);
     const ir::Op& op = x.node().op;
-    if (!ir::is<ir::MatMul, ir::Conv, ir::Pool>(op) || facts.is_constant(x) || element_count(x.node().shape) == 0) {
+    if (!ir::is<ir::MatMul, ir::Conv, ir::Pool>(op) || facts.is_constant(x) ||
+        element_count(x.node().shape) == 0) {
       continue;
     }
     graph.current_origin = x.node().origin;

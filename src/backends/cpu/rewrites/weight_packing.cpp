@@ -46,7 +46,8 @@ struct Packing {
 
   Expr unpack(Expr packed) const {
     Expr b = reshape(packed, batched({panels(), groups(), kPanelLanes, group}));
-    b = reshape(transpose(b, batch_then({1, 3, 0, 2})), batched({groups() * group, panels() * kPanelLanes}));
+    b = reshape(transpose(b, batch_then({1, 3, 0, 2})),
+                batched({groups() * group, panels() * kPanelLanes}));
     return slice(slice(b, -2, 0, depth), -1, 0, columns);
   }
 
@@ -95,7 +96,8 @@ Expr packed_if_constant(Expr b, DType other, ir::MatMul& op, Facts& facts) {
   const Expr matrices = one_matrix ? reshape(*core, {b.extent(-2), b.extent(-1)}) : *core;
   const Packing packing(matrices, op.packed_group);
   const std::optional<Expr> stored = packing.stored_packed(matrices);
-  return broadcast(stored ? *stored : packing.pack(matrices), Packing(b, op.packed_group).packed_shape());
+  return broadcast(stored ? *stored : packing.pack(matrices),
+                   Packing(b, op.packed_group).packed_shape());
 }
 
 void spell_weights_packed(ir::Graph& graph) {

@@ -15,7 +15,8 @@ constexpr int kImageAxisOf[kPixelAxes] = {0, 2, 3, 4};
 int count_outer_axes(const Operand& image) {
   std::optional<int64_t> next_stride;
   for (int axis = kPixelAxes - 1; axis >= 0; --axis) {
-    const int64_t extent = image.shape[kImageAxisOf[axis]], stride = image.strides[kImageAxisOf[axis]];
+    const int64_t extent = image.shape[kImageAxisOf[axis]],
+                  stride = image.strides[kImageAxisOf[axis]];
     if (extent == 1) continue;
     if (next_stride && stride != *next_stride) return axis + 1;
     next_stride = stride * extent;
@@ -28,7 +29,8 @@ Operand as_matrices(Operand image, int outer_axes, int64_t groups) {
   Dims shape, strides;
   int64_t pixels = 1, pixel_stride = 0;
   for (int axis = 0; axis < kPixelAxes; ++axis) {
-    const int64_t extent = image.shape[kImageAxisOf[axis]], stride = image.strides[kImageAxisOf[axis]];
+    const int64_t extent = image.shape[kImageAxisOf[axis]],
+                  stride = image.strides[kImageAxisOf[axis]];
     if (axis < outer_axes) {
       shape.push_back(extent), strides.push_back(stride);
     } else if (extent > 1) {
@@ -46,7 +48,8 @@ Operand as_matrices(Operand image, int outer_axes, int64_t groups) {
 std::optional<Operand> sampled(Operand image, const Geometry& geometry) {
   for (int i = 0; i < kAxes; ++i) {
     const Axis& axis = geometry[i];
-    if (axis.kernel != 1 || axis.pad_begin != 0 || axis.interior().size() != axis.outputs) return std::nullopt;
+    if (axis.kernel != 1 || axis.pad_begin != 0 || axis.interior().size() != axis.outputs)
+      return std::nullopt;
     image.shape[2 + i] = axis.outputs;
     image.strides[2 + i] *= axis.stride;
   }
@@ -90,13 +93,16 @@ matmul::Product product_of_convolution(const KernelRequest& request) {
   }
   for (Operand* operand : like_output) *operand = as_matrices(*operand, outer_axes, op.groups);
 
-  const Geometry geometry = geometry_of(op.window, op.kernel, step.inputs[0].shape, step.outputs[0].shape);
+  const Geometry geometry =
+      geometry_of(op.window, op.kernel, step.inputs[0].shape, step.outputs[0].shape);
   product.factors[0] = windows_factor(with_three_axes(step.inputs[0]), op, geometry, product.output,
                                       outer_axes, request.options.isa);
   Operand weights = step.inputs[1];
-  weights.shape.insert(weights.shape.begin(), product.output.shape.begin(), product.output.shape.begin() + outer_axes);
+  weights.shape.insert(weights.shape.begin(), product.output.shape.begin(),
+                       product.output.shape.begin() + outer_axes);
   weights.strides.insert(weights.strides.begin(), outer_axes, 0);
-  product.factors[1] = matmul::weights_factor(weights, op.product, product.factors[0].depth(), product.output.shape.back());
+  product.factors[1] = matmul::weights_factor(weights, op.product, product.factors[0].depth(),
+                                              product.output.shape.back());
   return product;
 }
 
@@ -110,6 +116,8 @@ KernelPtr make_convolution_kernel(const KernelRequest& request) {
   return make_product_kernel(windows::product_of_convolution(request), matmul::machine_of(request));
 }
 
-KernelPtr make_pool_kernel(const KernelRequest& request) { return windows::make_stencil_kernel(request); }
+KernelPtr make_pool_kernel(const KernelRequest& request) {
+  return windows::make_stencil_kernel(request);
+}
 
 }  // namespace plait::cpu

@@ -37,18 +37,25 @@ struct Axis {
   int64_t inputs = 1, outputs = 1, kernel = 1, stride = 1, dilation = 1, pad_begin = 0, pad_end = 0;
 
   int64_t reach() const { return (kernel - 1) * dilation + 1; }
-  int64_t input_at(int64_t output, int64_t tap) const { return output * stride - pad_begin + tap * dilation; }
+  int64_t input_at(int64_t output, int64_t tap) const {
+    return output * stride - pad_begin + tap * dilation;
+  }
   // The taps of one window that fall on the input, or on the input and its padding.
-  Range taps_of(int64_t output) const { return steps_within(input_at(output, 0), dilation, kernel, {0, inputs}); }
+  Range taps_of(int64_t output) const {
+    return steps_within(input_at(output, 0), dilation, kernel, {0, inputs});
+  }
   Range padded_taps_of(int64_t output) const {
     return steps_within(input_at(output, 0), dilation, kernel, {-pad_begin, inputs + pad_end});
   }
   // The outputs for which one tap falls on the input, and those for which all do.
-  Range outputs_of(int64_t tap) const { return steps_within(input_at(0, tap), stride, outputs, {0, inputs}); }
+  Range outputs_of(int64_t tap) const {
+    return steps_within(input_at(0, tap), stride, outputs, {0, inputs});
+  }
   Range interior() const { return outputs_of(kernel - 1).within(outputs_of(0)); }
 
   Range inputs_under(const Range& windows) const {
-    return Range{input_at(windows.begin, 0), input_at(windows.end - 1, kernel - 1) + 1}.within({0, inputs});
+    return Range{input_at(windows.begin, 0), input_at(windows.end - 1, kernel - 1) + 1}.within(
+        {0, inputs});
   }
   Range windows_over(const Range& range) const {
     return steps_within(-pad_begin, stride, outputs, {range.begin - reach() + 1, range.end});
@@ -57,11 +64,13 @@ struct Axis {
 using Geometry = std::array<Axis, kAxes>;
 
 // `input` and `output` are the shapes [N, C, spatial...] of the forward op.
-inline Geometry geometry_of(const ir::Window& window, const Dims& kernel, const Dims& input, const Dims& output) {
+inline Geometry geometry_of(const ir::Window& window, const Dims& kernel, const Dims& input,
+                            const Dims& output) {
   Geometry geometry;
   for (size_t i = 0; i < kernel.size(); ++i) {
-    geometry[kAxes - kernel.size() + i] = {input[2 + i],       output[2 + i],        kernel[i],         window.strides[i],
-                                           window.dilations[i], window.pads_begin[i], window.pads_end[i]};
+    geometry[kAxes - kernel.size() + i] = {
+        input[2 + i],        output[2 + i],        kernel[i],         window.strides[i],
+        window.dilations[i], window.pads_begin[i], window.pads_end[i]};
   }
   return geometry;
 }

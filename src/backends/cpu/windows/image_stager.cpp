@@ -11,26 +11,32 @@ ImageStager::ImageStager(Operand image, Isa isa)
       movers_(matmul::movers_of(isa)),
       widen_(movers_.reader(image_.dtype, DType::f32)),
       planar_(image_.shape[1] == 1 || image_.strides[1] != 1),
-      ready_(!planar_ && image_.dtype == DType::f32 && image_.shape[1] % matmul::registers_of(isa).vector_lanes == 0) {}
+      ready_(!planar_ && image_.dtype == DType::f32 &&
+             image_.shape[1] % matmul::registers_of(isa).vector_lanes == 0) {}
 
 Pixels ImageStager::in_place(BufferTable buffers, const Box& box) const {
   const Dims& strides = image_.strides;
-  return {reinterpret_cast<float*>(buffers[image_.buffer]), image_.offset + box.n * strides[0] + box.channels.begin,
+  return {reinterpret_cast<float*>(buffers[image_.buffer]),
+          image_.offset + box.n * strides[0] + box.channels.begin,
           {strides[2], strides[3], strides[4]}};
 }
 
-void ImageStager::copy_planar(const std::byte* base, int64_t first, int64_t pixels, int64_t channels, matmul::Rows out) const {
+void ImageStager::copy_planar(const std::byte* base, int64_t first, int64_t pixels,
+                              int64_t channels, matmul::Rows out) const {
   constexpr int64_t kChannels = 16, kPixels = 128, kBytes = sizeof(float);
   const int64_t channel_stride = image_.strides[1], step = image_.strides[4];
   if (image_.dtype == DType::f32 && step == 1) {
-    return movers_.transpose({base + first * kBytes, channel_stride * kBytes}, channels, pixels, out, round_up(channels, kChannels));
+    return movers_.transpose({base + first * kBytes, channel_stride * kBytes}, channels, pixels,
+                             out, round_up(channels, kChannels));
   }
   alignas(64) std::byte widened[kChannels * kPixels * kBytes];
   const matmul::Rows rows{widened, kPixels * kBytes};
   for (int64_t c = 0; c < channels; c += kChannels) {
     for (int64_t p = 0; p < pixels; p += kPixels) {
-      const int64_t height = std::min(kChannels, channels - c), width = std::min(kPixels, pixels - p);
-      widen_({base, first + c * channel_stride + p * step, channel_stride, step, height, width}, rows);
+      const int64_t height = std::min(kChannels, channels - c),
+                    width = std::min(kPixels, pixels - p);
+      widen_({base, first + c * channel_stride + p * step, channel_stride, step, height, width},
+             rows);
       movers_.transpose(rows, height, width, {out[p] + c * kBytes, out.stride}, kChannels);
     }
   }
@@ -41,7 +47,8 @@ Pixels ImageStager::copy(BufferTable buffers, const Box& box, float* to, int64_t
   const Dims& strides = image_.strides;
   const auto& [planes, rows, columns] = box.along;
   const std::byte* base = buffers[image_.buffer];
-  const int64_t rows_at_once = strides[3] == columns.size() * strides[4] ? std::max<int64_t>(rows.size(), 1) : 1;
+  const int64_t rows_at_once =
+      strides[3] == columns.size() * strides[4] ? std::max<int64_t>(rows.size(), 1) : 1;
   for (int64_t d = planes.begin; d < planes.end; ++d) {
     for (int64_t h = rows.begin; h < rows.end; h += rows_at_once) {
       const int64_t first = image_.offset + box.n * strides[0] + box.channels.begin * strides[1] +

@@ -20,10 +20,14 @@ struct Pixels {
   // The box at `data`, with `pixel_step` floats for each pixel.
   static Pixels dense(float* data, const Box& box, int64_t pixel_step) {
     const int64_t row = box.along[2].size() * pixel_step, plane = box.along[1].size() * row;
-    return {data, -(box.along[0].begin * plane + box.along[1].begin * row + box.along[2].begin * pixel_step),
-            {plane, row, pixel_step}};
+    return {
+        data,
+        -(box.along[0].begin * plane + box.along[1].begin * row + box.along[2].begin * pixel_step),
+        {plane, row, pixel_step}};
   }
-  int64_t offset(int64_t d, int64_t h, int64_t w) const { return origin + d * steps[0] + h * steps[1] + w * steps[2]; }
+  int64_t offset(int64_t d, int64_t h, int64_t w) const {
+    return origin + d * steps[0] + h * steps[1] + w * steps[2];
+  }
 };
 
 class ImageStager {
@@ -39,7 +43,8 @@ class ImageStager {
   Pixels copy(BufferTable buffers, const Box& box, float* to, int64_t pixel_step) const;
 
  private:
-  void copy_planar(const std::byte* base, int64_t first, int64_t pixels, int64_t channels, matmul::Rows out) const;
+  void copy_planar(const std::byte* base, int64_t first, int64_t pixels, int64_t channels,
+                   matmul::Rows out) const;
 
   Operand image_;
   const matmul::Movers& movers_;

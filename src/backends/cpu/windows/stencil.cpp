@@ -25,15 +25,18 @@ Description describe(const Step& step) {
   const ir::Op& op = std::get<Call>(step.work).op;
   const Dims &first = step.inputs[0].shape, &result = step.outputs[0].shape;
   if (const auto* conv = std::get_if<ir::Conv>(&op)) {
-    return {Stencil::weighted, geometry_of(conv->window, conv->kernel, first, result), false, "depthwise convolution"};
+    return {Stencil::weighted, geometry_of(conv->window, conv->kernel, first, result), false,
+            "depthwise convolution"};
   }
   const auto& pool = std::get<ir::Pool>(op);
-  const bool maximum = pool.kind == ir::Pool::Kind::max, padding = pool.kind == ir::Pool::Kind::average_with_padding;
+  const bool maximum = pool.kind == ir::Pool::Kind::max,
+             padding = pool.kind == ir::Pool::Kind::average_with_padding;
   if (pool.backward) {
     return {maximum ? Stencil::maximum_backward : Stencil::average_backward,
             geometry_of(pool.window, pool.kernel, result, first), padding, "pooling backward"};
   }
-  return {maximum ? Stencil::maximum : Stencil::average, geometry_of(pool.window, pool.kernel, first, result), padding, "pooling"};
+  return {maximum ? Stencil::maximum : Stencil::average,
+          geometry_of(pool.window, pool.kernel, first, result), padding, "pooling"};
 }
 
 class StencilKernel final : public Kernel {
@@ -48,13 +51,15 @@ class StencilKernel final : public Kernel {
         first_(with_three_axes(request.step.inputs[0]), request.options.isa) {
     const Step& step = request.step;
     const Isa isa = request.options.isa;
-    if (stencil_ == Stencil::maximum_backward) forward_input_.emplace(with_three_axes(step.inputs[1]), isa);
+    if (stencil_ == Stencil::maximum_backward)
+      forward_input_.emplace(with_three_axes(step.inputs[1]), isa);
     if (stencil_ == Stencil::weighted) weights_ = step.inputs[1];
     const double nanoseconds = choose_boxes(matmul::machine_of(request).nthr);
 
     Epilogue epilogue = matmul::epilogue_or_store(std::get<Call>(step.work).epilogue);
     for (Operand& input : epilogue.inputs) input = with_three_axes(input);
-    program_.emplace(epilogue.program, epilogue.inputs, &output_, 2 + kWidth, 1, channel_block_, isa);
+    program_.emplace(epilogue.program, epilogue.inputs, &output_, 2 + kWidth, 1, channel_block_,
+                     isa);
     Carver slot(needs_.slot_bytes);
     scratch_offset_ = slot.take(program_->scratch_bytes());
     values_offset_ = slot.take(values_bytes());
@@ -73,7 +78,8 @@ class StencilKernel final : public Kernel {
     };
     // Consecutive items go on through memory.
     if (!first_.is_planar()) box.channels = next_range(output_.shape[1], channel_block_);
-    for (int axis = kAxes - 1; axis >= 0; --axis) box.along[axis] = next_range(output_.shape[2 + axis], extents_[axis]);
+    for (int axis = kAxes - 1; axis >= 0; --axis)
+      box.along[axis] = next_range(output_.shape[2 + axis], extents_[axis]);
     if (first_.is_planar()) box.channels = next_range(output_.shape[1], channel_block_);
     box.n = item;
     backward_ ? run_backward(box, frame) : run_forward(box, frame);
@@ -84,23 +90,27 @@ class StencilKernel final : public Kernel {
 
   int64_t item_count() const {
     int64_t items = output_.shape[0] * ceil_div(output_.shape[1], channel_block_);
-    for (int axis = 0; axis < kAxes; ++axis) items *= ceil_div(output_.shape[2 + axis], extents_[axis]);
+    for (int axis = 0; axis < kAxes; ++axis)
+      items *= ceil_div(output_.shape[2 + axis], extents_[axis]);
     return items;
   }
   int64_t most_windows(int i) const {
     const Axis& axis = geometry_[i];
-    return backward_ ? std::min(axis.outputs, (extents_[i] + axis.reach() - 2) / axis.stride + 1) : extents_[i];
+    return backward_ ? std::min(axis.outputs, (extents_[i] + axis.reach() - 2) / axis.stride + 1)
+                     : extents_[i];
   }
   int64_t image_bytes() const {
     int64_t bytes = channel_block_ * sizeof(float);
     for (int i = 0; i < kAxes; ++i) {
       const Axis& axis = geometry_[i];
-      bytes *= std::min(axis.inputs, backward_ ? extents_[i] + 2 * axis.reach() - 2 : (extents_[i] - 1) * axis.stride + axis.reach());
+      bytes *= std::min(axis.inputs, backward_ ? extents_[i] + 2 * axis.reach() - 2
+                                               : (extents_[i] - 1) * axis.stride + axis.reach());
     }
     return bytes;
   }
   int64_t values_bytes() const {
-    return most_windows(kWidth) * channel_block_ * sizeof(float) * (backward_ ? most_windows(0) * most_windows(1) : 1);
+    return most_windows(kWidth) * channel_block_ * sizeof(float) *
+           (backward_ ? most_windows(0) * most_windows(1) : 1);
   }
 
   // Returns a rough time for the whole.
@@ -109,12 +119,16 @@ class StencilKernel final : public Kernel {
     double taps = 1, windows = 1, pixels = 1;
     for (int i = 0; i < kAxes; ++i) {
       extents_[i] = output_.shape[2 + i];
-      taps *= std::min(geometry_[i].kernel, geometry_[i].inputs), windows *= geometry_[i].outputs, pixels *= geometry_[i].inputs;
+      taps *= std::min(geometry_[i].kernel, geometry_[i].inputs), windows *= geometry_[i].outputs,
+          pixels *= geometry_[i].inputs;
     }
     const bool short_lines = extents_[kWidth] <= kChannelUnit;
-    channel_block_ = std::min(channels, first_.is_planar() ? (short_lines ? 64 : kChannelUnit) : 128);
-    const double nanoseconds = 1.0 * output_.shape[0] * channels / kChannelUnit * (windows * taps * (backward_ ? 1 : 0.4) + pixels * 2);
-    const double wanted_items = nthr == 1 ? 1 : std::min(4.0 * nthr, nanoseconds / kLeastItemNanoseconds);
+    channel_block_ =
+        std::min(channels, first_.is_planar() ? (short_lines ? 64 : kChannelUnit) : 128);
+    const double nanoseconds = 1.0 * output_.shape[0] * channels / kChannelUnit *
+                               (windows * taps * (backward_ ? 1 : 0.4) + pixels * 2);
+    const double wanted_items =
+        nthr == 1 ? 1 : std::min(4.0 * nthr, nanoseconds / kLeastItemNanoseconds);
     while (true) {
       const int64_t staged = image_bytes() * (stages_image() + backward_) + values_bytes();
       const bool long_line = !backward_ && values_bytes() > kLineBytes;
@@ -128,7 +142,9 @@ class StencilKernel final : public Kernel {
     return nanoseconds;
   }
 
-  float* in_slot(const Frame& frame, int64_t offset) const { return reinterpret_cast<float*>(frame.slot + offset); }
+  float* in_slot(const Frame& frame, int64_t offset) const {
+    return reinterpret_cast<float*>(frame.slot + offset);
+  }
 
   // Calls `finish` after each line of `windows`, whose values `values_of` locates.
   template <class ValuesOf, class Finish>
@@ -155,9 +171,11 @@ class StencilKernel final : public Kernel {
       for (int64_t h = windows.along[1].begin; h < windows.along[1].end; ++h) {
         const Range planes = depth.taps_of(d), rows = height.taps_of(h);
         line.planes = planes.size(), line.rows = rows.size();
-        line.origin = image.offset(depth.input_at(d, planes.begin), height.input_at(h, rows.begin), 0);
-        line.counted_rows = counts_padding_ ? depth.padded_taps_of(d).size() * height.padded_taps_of(h).size()
-                                            : line.planes * line.rows;
+        line.origin =
+            image.offset(depth.input_at(d, planes.begin), height.input_at(h, rows.begin), 0);
+        line.counted_rows = counts_padding_
+                                ? depth.padded_taps_of(d).size() * height.padded_taps_of(h).size()
+                                : line.planes * line.rows;
         if (weights_ && line.planes * line.rows > 0) {
           line.weights = address_of<float>(*weights_, frame.buffers) + windows.channels.begin +
                          planes.begin * line.weight_plane_step + rows.begin * line.weight_row_step;
@@ -171,18 +189,20 @@ class StencilKernel final : public Kernel {
 
   void store_line(const Box& box, int64_t d, int64_t h, float* values, const Frame& frame) const {
     const int64_t origin[] = {box.n, box.channels.begin, d, h, box.along[kWidth].begin};
-    program_->run(frame.buffers, origin, values, channel_block_, box.along[kWidth].size(), box.channels.size(),
-                  frame.slot + scratch_offset_);
+    program_->run(frame.buffers, origin, values, channel_block_, box.along[kWidth].size(),
+                  box.channels.size(), frame.slot + scratch_offset_);
   }
 
   void run_forward(const Box& box, const Frame& frame) const {
     Box inputs = box;
     for (int i = 0; i < kAxes; ++i) inputs.along[i] = geometry_[i].inputs_under(box.along[i]);
-    const Pixels image = stages_image() ? first_.copy(frame.buffers, inputs, in_slot(frame, image_offset_), channel_block_)
+    const Pixels image = stages_image() ? first_.copy(frame.buffers, inputs,
+                                                      in_slot(frame, image_offset_), channel_block_)
                                         : first_.in_place(frame.buffers, inputs);
     float* values = in_slot(frame, values_offset_);
-    run_lines(box, image, nullptr, frame, [&](int64_t, int64_t) { return values; },
-              [&](int64_t d, int64_t h) { store_line(box, d, h, values, frame); });
+    run_lines(
+        box, image, nullptr, frame, [&](int64_t, int64_t) { return values; },
+        [&](int64_t d, int64_t h) { store_line(box, d, h, values, frame); });
   }
 
   void run_backward(const Box& box, const Frame& frame) const {
@@ -191,18 +211,27 @@ class StencilKernel final : public Kernel {
       windows.along[i] = geometry_[i].windows_over(box.along[i]);
       if (windows.along[i].size() == 0) continue;
       const Range under = geometry_[i].inputs_under(windows.along[i]);
-      inputs.along[i] = {std::min(under.begin, box.along[i].begin), std::max(under.end, box.along[i].end)};
+      inputs.along[i] = {std::min(under.begin, box.along[i].begin),
+                         std::max(under.end, box.along[i].end)};
     }
-    const Pixels values = first_.copy(frame.buffers, windows, in_slot(frame, values_offset_), channel_block_);
+    const Pixels values =
+        first_.copy(frame.buffers, windows, in_slot(frame, values_offset_), channel_block_);
     const Pixels gradient = Pixels::dense(in_slot(frame, gradient_offset_), inputs, channel_block_);
     std::fill_n(gradient.data, inputs.along[0].size() * gradient.steps[0], 0.0F);
-    const Pixels image = forward_input_ ? forward_input_->copy(frame.buffers, inputs, in_slot(frame, image_offset_), channel_block_) : gradient;
-    run_lines(windows, image, gradient.data, frame,
-              [&](int64_t d, int64_t h) { return values.data + values.offset(d, h, windows.along[kWidth].begin); },
-              [](int64_t, int64_t) {});
+    const Pixels image = forward_input_
+                             ? forward_input_->copy(frame.buffers, inputs,
+                                                    in_slot(frame, image_offset_), channel_block_)
+                             : gradient;
+    run_lines(
+        windows, image, gradient.data, frame,
+        [&](int64_t d, int64_t h) {
+          return values.data + values.offset(d, h, windows.along[kWidth].begin);
+        },
+        [](int64_t, int64_t) {});
     for (int64_t d = box.along[0].begin; d < box.along[0].end; ++d) {
       for (int64_t h = box.along[1].begin; h < box.along[1].end; ++h) {
-        store_line(box, d, h, gradient.data + gradient.offset(d, h, box.along[kWidth].begin), frame);
+        store_line(box, d, h, gradient.data + gradient.offset(d, h, box.along[kWidth].begin),
+                   frame);
       }
     }
   }

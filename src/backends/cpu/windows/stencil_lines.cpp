@@ -20,26 +20,32 @@ using windows::StencilLine;
 
 // Calls visit(image offset, weight offset) for each tap of a window that falls on the image.
 template <class Visit>
-HWY_INLINE void for_each_tap(const StencilLine& line, int64_t window, const Range& taps, const Visit& visit) {
+HWY_INLINE void for_each_tap(const StencilLine& line, int64_t window, const Range& taps,
+                             const Visit& visit) {
   const int64_t first = line.origin + line.width.input_at(window, taps.begin) * line.pixel_step;
   const int64_t step = line.width.dilation * line.pixel_step;
   for (int64_t plane = 0; plane < line.planes; ++plane) {
     for (int64_t row = 0; row < line.rows; ++row) {
       int64_t at = first + plane * line.plane_step + row * line.row_step;
-      int64_t weight = plane * line.weight_plane_step + row * line.weight_row_step + taps.begin * line.tap_step;
+      int64_t weight =
+          plane * line.weight_plane_step + row * line.weight_row_step + taps.begin * line.tap_step;
       HWY_UNROLL(1)
-      for (int64_t tap = taps.begin; tap < taps.end; ++tap, at += step, weight += line.tap_step) visit(at, weight);
+      for (int64_t tap = taps.begin; tap < taps.end; ++tap, at += step, weight += line.tap_step)
+        visit(at, weight);
     }
   }
 }
 
 HWY_INLINE VF share_of(const StencilLine& line, int64_t window, const Range& taps) {
-  const int64_t count = (line.counts_padding ? line.width.padded_taps_of(window) : taps).size() * line.counted_rows;
+  const int64_t count =
+      (line.counts_padding ? line.width.padded_taps_of(window) : taps).size() * line.counted_rows;
   return hn::Set(DF(), count == 0 ? 0.0F : 1.0F / static_cast<float>(count));
 }
 
 // A later value wins if it is greater or NaN.
-HWY_INLINE hn::Mask<DF> beats(VF value, VF best) { return hn::Or(hn::Gt(value, best), hn::IsNaN(value)); }
+HWY_INLINE hn::Mask<DF> beats(VF value, VF best) {
+  return hn::Or(hn::Gt(value, best), hn::IsNaN(value));
+}
 
 // kWindows consecutive windows that use the same taps.
 template <Stencil kStencil, int kWindows>
@@ -49,7 +55,8 @@ HWY_INLINE void slide(const StencilLine& line, int64_t window, const Range& taps
   for (int64_t channel = 0; channel < line.channels; channel += kLanes) {
     VF results[kWindows];
     HWY_UNROLL(8)
-    for (int i = 0; i < kWindows; ++i) results[i] = hn::Set(d, kStencil == Stencil::maximum ? -INFINITY : 0.0F);
+    for (int i = 0; i < kWindows; ++i)
+      results[i] = hn::Set(d, kStencil == Stencil::maximum ? -INFINITY : 0.0F);
     const int64_t left = line.channels - channel;
     for_each_tap(line, window, taps, [&](int64_t at, [[maybe_unused]] int64_t weight_at) HWY_ATTR {
       VF weight = hn::Zero(d);
@@ -72,7 +79,8 @@ HWY_INLINE void slide(const StencilLine& line, int64_t window, const Range& taps
     float* to = line.values + (window - line.windows.begin) * line.value_step + channel;
     HWY_UNROLL(8)
     for (int i = 0; i < kWindows; ++i) {
-      if constexpr (kStencil == Stencil::average) results[i] = hn::Mul(results[i], share_of(line, window, taps));
+      if constexpr (kStencil == Stencil::average)
+        results[i] = hn::Mul(results[i], share_of(line, window, taps));
       hn::StoreU(results[i], d, to + i * line.value_step);
     }
   }
@@ -91,7 +99,8 @@ HWY_INLINE void scatter(const StencilLine& line, int64_t window, const Range& ta
     HWY_UNROLL(8)
     for (int i = 0; i < kWindows; ++i) {
       gradients[i] = hn::LoadU(d, from + i * line.value_step);
-      if constexpr (kStencil == Stencil::average_backward) gradients[i] = hn::Mul(gradients[i], share_of(line, window, taps));
+      if constexpr (kStencil == Stencil::average_backward)
+        gradients[i] = hn::Mul(gradients[i], share_of(line, window, taps));
       best[i] = hn::Set(d, -INFINITY), winners[i] = tap;
     }
     if constexpr (kStencil == Stencil::maximum_backward) {

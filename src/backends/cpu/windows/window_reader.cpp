@@ -35,7 +35,8 @@ struct WindowReader::Job {
   int pad_byte;
 
   void pad(Rows to, int64_t rows, const Range& columns) const {
-    if (columns.size() == 1 && element_bytes == 4) return fill_column(to, rows, columns.begin, 0.0F);
+    if (columns.size() == 1 && element_bytes == 4)
+      return fill_column(to, rows, columns.begin, 0.0F);
     if (columns.size() == 1 && element_bytes == 1) {
       return fill_column(to, rows, columns.begin, static_cast<uint8_t>(pad_byte));
     }
@@ -47,7 +48,8 @@ struct WindowReader::Job {
   Rows out;
 };
 
-WindowReader::WindowReader(const Operand& image, const ir::Conv& op, const Geometry& geometry, int outer_axes, Isa isa)
+WindowReader::WindowReader(const Operand& image, const ir::Conv& op, const Geometry& geometry,
+                           int outer_axes, Isa isa)
     : buffer_(image.buffer),
       strides_(image.strides),
       geometry_(geometry),
@@ -59,7 +61,8 @@ WindowReader::WindowReader(const Operand& image, const ir::Conv& op, const Geome
       taps_outermost_(op.taps_outermost || taps_ == 1),
       interior_(geometry[kWidth].interior()),
       widen_(matmul::movers_of(isa).reader(image.dtype, DType::f32)),
-      copy_(matmul::movers_of(isa).reader(image.dtype, op.product.in_integers ? DType::u8 : image.dtype)) {
+      copy_(matmul::movers_of(isa).reader(image.dtype,
+                                          op.product.in_integers ? DType::u8 : image.dtype)) {
   along_depth_ = taps_outermost_ && channels_ > 1 && strides_[1] == 1;
   rows_are_contiguous_ = geometry[kWidth].dilation * strides_.back() == channels_;
   for (int64_t tap = 0; tap < geometry[kWidth].kernel; ++tap) {
@@ -67,8 +70,10 @@ WindowReader::WindowReader(const Operand& image, const ir::Conv& op, const Geome
   }
 }
 
-int WindowReader::split_into_lines(const matmul::Source& source, const Block& block, Line* lines) const {
-  const int64_t extents[kPixelAxes] = {batch_, geometry_[0].outputs, geometry_[1].outputs, geometry_[2].outputs};
+int WindowReader::split_into_lines(const matmul::Source& source, const Block& block,
+                                   Line* lines) const {
+  const int64_t extents[kPixelAxes] = {batch_, geometry_[0].outputs, geometry_[1].outputs,
+                                       geometry_[2].outputs};
   int64_t at[kPixelAxes], rest = block.index;
   for (int axis = kPixelAxes - 1; axis >= 0; --axis) {
     at[axis] = axis < outer_axes_ ? source.batch_index[axis] : rest == 0 ? 0 : rest % extents[axis];
@@ -85,7 +90,8 @@ int WindowReader::split_into_lines(const matmul::Source& source, const Block& bl
   return count;
 }
 
-std::optional<int64_t> WindowReader::row_offset(const Line& line, int64_t tap_d, int64_t tap_h) const {
+std::optional<int64_t> WindowReader::row_offset(const Line& line, int64_t tap_d,
+                                                int64_t tap_h) const {
   const int64_t d = geometry_[0].input_at(line.d, tap_d), h = geometry_[1].input_at(line.h, tap_h);
   if (d < 0 || d >= geometry_[0].inputs || h < 0 || h >= geometry_[1].inputs) return std::nullopt;
   return line.n * strides_[0] + d * strides_[2] + h * strides_[3];
@@ -103,7 +109,8 @@ void WindowReader::read_channels(const Job& job, const Line& line, int64_t tap_r
     const Rows rows{job.out[line.position + columns.begin - line.columns.begin], job.out.stride};
     const Range place{depth.begin - job.depth.begin, depth.end - job.depth.begin};
     if (!inside) return job.pad(rows, columns.size(), place);
-    const int64_t first = job.offset + *row + width.input_at(columns.begin, tap) * strides_[4] + depth.begin - start;
+    const int64_t first =
+        job.offset + *row + width.input_at(columns.begin, tap) * strides_[4] + depth.begin - start;
     job.read_runs({job.base, first, width.stride * strides_[4], 1, columns.size(), depth.size()},
                   {rows.data + place.begin * job.element_bytes, rows.stride});
   };
@@ -125,10 +132,12 @@ void WindowReader::read_channels(const Job& job, const Line& line, int64_t tap_r
 
 // Fills the block's rows for one tap: one row for each channel.
 void WindowReader::read_pixels(const Job& job, int64_t tap) const {
-  const int64_t row_step = taps_outermost_ ? 1 : taps_, first_depth = taps_outermost_ ? tap * channels_ : tap;
+  const int64_t row_step = taps_outermost_ ? 1 : taps_,
+                first_depth = taps_outermost_ ? tap * channels_ : tap;
   const Range channels = steps_within(first_depth, row_step, channels_, job.depth);
   if (channels.size() == 0) return;
-  const Rows rows{job.out[first_depth + channels.begin * row_step - job.depth.begin], job.out.stride * row_step};
+  const Rows rows{job.out[first_depth + channels.begin * row_step - job.depth.begin],
+                  job.out.stride * row_step};
 
   const Axis& width = geometry_[kWidth];
   const int64_t tap_w = tap % width.kernel, tap_row = tap / width.kernel;
@@ -139,7 +148,8 @@ void WindowReader::read_pixels(const Job& job, int64_t tap) const {
   int64_t pending_origin = 0, covered = 0, gap_count = 0;
   const auto flush = [&] {
     if (pending.size() == 0) return;
-    const int64_t first = job.offset + channels.begin * strides_[1] + pending_origin + pending.begin * step;
+    const int64_t first =
+        job.offset + channels.begin * strides_[1] + pending_origin + pending.begin * step;
     job.read_runs({job.base, first, strides_[1], step, channels.size(), pending.size()},
                   {rows.data + pending.begin * job.element_bytes, rows.stride});
   };
@@ -148,7 +158,8 @@ void WindowReader::read_pixels(const Job& job, int64_t tap) const {
     const Range inside = outputs_of_tap_[tap_w].within(line.columns);
     if (!row || inside.size() == 0) continue;
     const int64_t position = line.position + inside.begin - line.columns.begin;
-    const int64_t origin = *row + width.input_at(inside.begin, tap_w) * strides_[4] - position * step;
+    const int64_t origin =
+        *row + width.input_at(inside.begin, tap_w) * strides_[4] - position * step;
     if (pending.size() == 0 || origin != pending_origin) {
       flush();
       pending.begin = position, pending_origin = origin;
@@ -161,12 +172,14 @@ void WindowReader::read_pixels(const Job& job, int64_t tap) const {
   for (int64_t i = 0; i < gap_count; ++i) job.pad(rows, channels.size(), gaps[i]);
 }
 
-void WindowReader::read(const matmul::Source& source, const Block& block, DType element, Rows out) const {
+void WindowReader::read(const matmul::Source& source, const Block& block, DType element,
+                        Rows out) const {
   const int64_t element_bytes = bits_of(element) / 8;
   const Range depth{block.depth, block.depth + block.depths};
   for (int64_t start = 0; start < block.indices; start += kMostPixels) {
     Line lines[kMostPixels];
-    const Block part{block.index + start, std::min(kMostPixels, block.indices - start), block.depth, block.depths};
+    const Block part{block.index + start, std::min(kMostPixels, block.indices - start), block.depth,
+                     block.depths};
     const Job job{source.buffers[buffer_],
                   source.offset,
                   depth,
@@ -181,7 +194,9 @@ void WindowReader::read(const matmul::Source& source, const Block& block, DType 
         for (const Line& line : job.lines) read_channels(job, line, tap_row);
       }
     } else {
-      const Range taps = taps_outermost_ ? Range{depth.begin / channels_, ceil_div(depth.end, channels_)} : Range{0, taps_};
+      const Range taps = taps_outermost_
+                             ? Range{depth.begin / channels_, ceil_div(depth.end, channels_)}
+                             : Range{0, taps_};
       for (int64_t tap = taps.begin; tap < taps.end; ++tap) read_pixels(job, tap);
     }
   }

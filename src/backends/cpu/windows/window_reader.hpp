@@ -14,10 +14,12 @@ class WindowReader final : public matmul::Reader {
  public:
   // `image` is [N, C, D, H, W]. The first `outer_axes` pixel axes lead the product's batch, and
   // the rest make up the index.
-  WindowReader(const Operand& image, const ir::Conv& op, const Geometry& geometry, int outer_axes, Isa isa);
+  WindowReader(const Operand& image, const ir::Conv& op, const Geometry& geometry, int outer_axes,
+               Isa isa);
 
   bool runs_along_depth() const { return along_depth_; }
-  void read(const matmul::Source& source, const matmul::Block& block, DType element, matmul::Rows out) const override;
+  void read(const matmul::Source& source, const matmul::Block& block, DType element,
+            matmul::Rows out) const override;
 
  private:
   struct Line;
@@ -34,7 +36,7 @@ class WindowReader final : public matmul::Reader {
   int64_t batch_, channels_, taps_;
   int outer_axes_, pad_value_;
   bool taps_outermost_, along_depth_;
-  bool rows_are_contiguous_;          // The taps along the width, with their channels, lie end to end.
+  bool rows_are_contiguous_;  // The taps along the width, with their channels, lie end to end.
   std::vector<Range> outputs_of_tap_;  // Along the width.
   Range interior_;
   matmul::ReadRuns widen_, copy_;
