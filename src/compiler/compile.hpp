@@ -12,7 +12,7 @@ struct Toolchain {
   threading::Runtime& runtime;
 };
 
-// Canonicalises, matches patterns, folds constants and lets the back end specialise.
+// Canonicalises, matches patterns, lets the back end specialise and folds constants.
 // Returns a note for each origin at which a pattern was considered and not used.
 std::unordered_map<int, std::string> optimise(ir::Graph& graph, const Options& options,
                                               const Toolchain& toolchain);

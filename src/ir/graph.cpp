@@ -6,9 +6,7 @@
 #include "base/text.hpp"
 
 namespace plait::ir {
-namespace {
 
-// Covers the attributes that tell many otherwise equal nodes apart; equality decides the rest.
 uint64_t hash_of(const Node& node) {
   uint64_t hash = node.op.index() * 16 + static_cast<uint64_t>(node.dtype);
   const auto mix = [&](uint64_t word) { hash = std::rotl((hash ^ word) * 0x9E3779B97F4A7C15, 29); };
@@ -24,15 +22,17 @@ uint64_t hash_of(const Node& node) {
   return hash;
 }
 
-bool same(const Node& a, const Node& b) {
+bool operator==(const Node& a, const Node& b) {
   return a.args == b.args && a.dtype == b.dtype && a.shape == b.shape && a.op == b.op;
 }
+
+namespace {
 
 // The place of `node` in `table`, or the free one where it belongs.
 NodeId& find_place(std::vector<NodeId>& table, const std::vector<Node>& nodes, const Node& node) {
   for (uint64_t place = hash_of(node);; ++place) {
     NodeId& entry = table[place & (table.size() - 1)];
-    if (entry < 0 || same(nodes[entry], node)) return entry;
+    if (entry < 0 || nodes[entry] == node) return entry;
   }
 }
 

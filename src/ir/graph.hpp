@@ -26,6 +26,10 @@ struct Node {
   int rank() const { return static_cast<int>(shape.size()); }
 };
 
+// Over all but the origin. The hash leaves out attributes that seldom tell two nodes apart.
+uint64_t hash_of(const Node& node);
+bool operator==(const Node& a, const Node& b);
+
 // An input or output. Only ports and constants have strides; the compiler lays out the rest.
 struct Port {
   uint64_t id = 0;

@@ -65,6 +65,7 @@ struct Slice {
 
 // ---- Data movement. An index below 0 counts from the end; one out of range is an error.
 
+// With one argument, which only a rewrite builds, it is a row-major copy.
 struct Concat {
   int axis = 0;
   bool operator==(const Concat&) const = default;

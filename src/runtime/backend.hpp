@@ -52,8 +52,8 @@ class Backend {
   // Why a node that a pattern has built should not be used; empty if it should.
   virtual std::string declines(const ir::Graph& graph, ir::NodeId node,
                                const Options& options) const = 0;
-  // The back end's own rewrites, such as packing weights. They follow the patterns and constant
-  // folding, and what they add on constants is folded in turn.
+  // The back end's own rewrites, such as packing weights. They follow the patterns, and come
+  // before constant folding.
   virtual void specialise(ir::Graph& graph, const Options& options) const = 0;
   // The order in memory, outermost axis first, that an op needs for argument `index`, or for its
   // result if `index` is -1. Empty if any strides will do. The compiler copies where it must.

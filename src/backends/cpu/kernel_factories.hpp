@@ -28,5 +28,8 @@ KernelPtr make_convolution_kernel(const KernelRequest& request);
 KernelPtr make_pool_kernel(const KernelRequest& request);
 KernelPtr make_decomposed_kernel(const KernelRequest& request);
 KernelPtr make_resize_kernel(const KernelRequest& request);
+KernelPtr make_gather_kernel(const KernelRequest& request);
+KernelPtr make_scatter_kernel(const KernelRequest& request);
+KernelPtr make_cumsum_kernel(const KernelRequest& request);
 
 }  // namespace plait::cpu

@@ -34,8 +34,24 @@ using Storage = hwy::If<
 template <DType kType>
 using StorageTag = hn::Rebind<Storage<kType>, DF>;
 
+// Where Highway emulates f16, it knows no infinity and no NaN.
+constexpr bool kEmulatedHalf = HWY_TARGET == HWY_SSE2;
+
 HWY_INLINE VF HalfBitsToF32(hn::Vec<StorageTag<DType::f16>> bits) {
-  return hn::PromoteTo(DF(), hn::BitCast(hn::Rebind<hwy::float16_t, DF>(), bits));
+  const VF value = hn::PromoteTo(DF(), hn::BitCast(hn::Rebind<hwy::float16_t, DF>(), bits));
+  if constexpr (!kEmulatedHalf) return value;
+  const auto special = hn::Ge(hn::Abs(value), hn::Set(DF(), 65536.0f));
+  return hn::Or(value, hn::IfThenElseZero(special, hn::Inf(DF())));
+}
+
+HWY_INLINE hn::Vec<StorageTag<DType::f16>> F32ToHalfBits(VF value) {
+  const StorageTag<DType::f16> d16;
+  if constexpr (kEmulatedHalf) {
+    const VF infinite = hn::CopySign(hn::Set(DF(), 65536.0f), value);
+    value = hn::IfThenElse(hn::Ge(hn::Abs(value), hn::Set(DF(), 65520.0f)), infinite, value);
+    value = hn::IfThenElse(hn::IsNaN(value), hn::Set(DF(), 98304.0f), value);
+  }
+  return hn::BitCast(d16, hn::DemoteTo(hn::Rebind<hwy::float16_t, DF>(), value));
 }
 
 template <DType kType>
@@ -95,7 +111,7 @@ HWY_INLINE hn::Vec<StorageTag<kType>> FromF32(VF value) {
   } else if constexpr (kType == DType::bf16) {
     return hn::BitCast(to, hn::DemoteTo(hn::Rebind<hwy::bfloat16_t, DF>(), value));
   } else if constexpr (kType == DType::f16) {
-    return hn::BitCast(to, hn::DemoteTo(hn::Rebind<hwy::float16_t, DF>(), value));
+    return F32ToHalfBits(value);
   } else if constexpr (kType == DType::f8_e4m3) {
     return hn::TruncateTo(to, F8Code<3, 7>(value, 448));
   } else if constexpr (kType == DType::f8_e5m2) {

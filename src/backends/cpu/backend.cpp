@@ -1,0 +1,48 @@
+#include "backends/cpu/backend.hpp"
+
+#include "backends/cpu/executor/executable.hpp"
+#include "backends/cpu/onednn/library.hpp"
+#include "backends/cpu/rewrites/specialise.hpp"
+
+namespace plait::cpu {
+namespace {
+
+class CpuBackend final : public Backend {
+ public:
+  std::string declines(const ir::Graph& /*graph*/, ir::NodeId /*node*/,
+                       const Options& /*options*/) const override {
+    return "";
+  }
+
+  void specialise(ir::Graph& graph, const Options& options) const override {
+    specialise_products(graph, options);
+  }
+
+  Dims required_order(const ir::Graph& graph, ir::NodeId node, int index) const override {
+    return ir::is<ir::Conv, ir::Pool>(graph[node].op) ? window_order(graph, node, index) : Dims{};
+  }
+
+  bool accepts_epilogue(const Step& step, const Options& /*options*/) const override {
+    const ir::Op& op = std::get<Call>(step.work).op;
+    const auto* conv = std::get_if<ir::Conv>(&op);
+    if (conv && conv->method == ir::Conv::Method::library) return onednn::accepts_epilogue(step);
+    return ir::is<ir::MatMul, ir::Conv, ir::Pool, ir::Resize, ir::Attention>(op);
+  }
+
+  // Within the second-level cache of any recent server core.
+  int64_t slice_budget_bytes() const override { return 768 << 10; }
+
+  std::unique_ptr<Executable> build(Schedule schedule, const Options& options) const override {
+    return make_executable(schedule, options);
+  }
+};
+
+}  // namespace
+
+const Backend& backend() {
+  // Never destroyed, so that a host's static destructors may still compile.
+  static const auto* const instance = new CpuBackend;
+  return *instance;
+}
+
+}  // namespace plait::cpu

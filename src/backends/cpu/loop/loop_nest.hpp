@@ -1,0 +1,19 @@
+// Orders a loop's axes for memory, and cuts it into tiles. The cut depends on shapes and strides
+// alone, so sums come out the same for any number of threads.
+#pragma once
+
+#include "backends/cpu/kernels/tile_code.hpp"
+#include "runtime/schedule.hpp"
+
+namespace plait::cpu {
+
+struct LoopNest {
+  // The step's inputs, then its outputs, with axes merged where possible and the innermost last.
+  std::vector<Operand> operands;
+  Dims shape;
+  Tiling tiling;
+};
+
+LoopNest plan_nest(const Step& step);
+
+}  // namespace plait::cpu

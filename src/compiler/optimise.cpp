@@ -1,0 +1,22 @@
+// The order of the rewrites.
+#include "compiler/canonicalise.hpp"
+#include "compiler/compile.hpp"
+#include "compiler/fold.hpp"
+#include "ir/composites.hpp"
+
+namespace plait::compiler {
+
+std::unordered_map<int, std::string> optimise(ir::Graph& graph, const Options& options,
+                                              const Toolchain& toolchain) {
+  std::unordered_map<int, std::string> notes;
+  graph.tidy();
+  canonicalise(graph);
+  ir::expand_composites(graph);
+  toolchain.target.specialise(graph, options);
+  graph.tidy();
+  fold_constants(graph, options, toolchain);
+  if (options.fuse) prepare_loops(graph);
+  return notes;
+}
+
+}  // namespace plait::compiler
