@@ -12,3 +12,5 @@ target_link_libraries(plait_core PUBLIC DNNL::dnnl hwy::hwy nlohmann_json::nlohm
                                         Threads::Threads ${CMAKE_DL_LIBS})
 
 add_subdirectory(threading/plugin)
+add_subdirectory(api)
+add_subdirectory(cli)

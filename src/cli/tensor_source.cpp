@@ -1,0 +1,91 @@
+#include "tensor_source.hpp"
+
+#include <algorithm>
+#include <cstdio>
+
+#include "seeds.hpp"
+
+namespace plait::cli {
+namespace {
+
+// A file holds each 4-bit element in a byte.
+void check_nibbles(const Tensor& given, plait_dtype dtype, const std::string& label) {
+  const auto* bytes = static_cast<const uint8_t*>(given.data);
+  const auto fits = [&](uint8_t byte) { return uint8_t(byte + (dtype == PLAIT_S4 ? 8 : 0)) < 16; };
+  if (!std::all_of(bytes, bytes + given.bytes, fits)) {
+    throw Error(PLAIT_INVALID_INPUT, label + " has values outside " + plait_dtype_name(dtype));
+  }
+}
+
+}  // namespace
+
+std::string key_of(const plait_tensor_desc& tensor) {
+  return *tensor.name ? tensor.name : std::to_string(tensor.id);
+}
+
+std::string in_quotes(std::string_view value) {
+  std::string out = "\"";
+  for (const unsigned char c : value) {
+    char escape[8];
+    std::snprintf(escape, sizeof escape, "\\u%04x", c);
+    if (c == '"' || c == '\\') out += '\\';
+    out += c < 0x20 || c == 0x7F ? escape : std::string(1, c);
+  }
+  return out + '"';
+}
+
+std::string type_and_shape(const Tensor& tensor) {
+  std::string out = plait_dtype_name(tensor.dtype) + std::string("[");
+  for (int axis = 0; axis < tensor.rank; ++axis) {
+    out += (axis > 0 ? ", " : "") + std::to_string(tensor.shape[axis]);
+  }
+  return out + "]";
+}
+
+TensorSource::TensorSource(std::string path, uint64_t seed) : path_(std::move(path)), seed_(seed) {
+  if (path_.empty()) return;
+  file_.emplace(path_);
+  for (size_t i = 0; i < file_->size(); ++i) given_.insert((*file_)[i]);
+}
+
+const Tensor* TensorSource::find(const plait_tensor_desc& tensor) const {
+  const auto found = given_.find(key_of(tensor));
+  return found == given_.end() ? nullptr : &found->second;
+}
+
+std::vector<std::string> TensorSource::other_keys(const Graph& graph, List<uint64_t> ids) const {
+  std::map<std::string, Tensor> rest = given_;
+  for (const uint64_t id : ids) rest.erase(key_of(graph.tensor(id)));
+  std::vector<std::string> keys;
+  keys.reserve(rest.size());
+  for (const auto& [key, tensor] : rest) keys.push_back(key);
+  return keys;
+}
+
+Buffer TensorSource::values(const plait_tensor_desc& tensor, const Role& role) const {
+  Buffer buffer(tensor.dtype, tensor.rank, tensor.shape, tensor.strides);
+  const Tensor target = buffer.tensor();
+  const Tensor* given = find(tensor);
+  if (!given) {
+    fill_seeded(target, role, tensor.id + (seed_ << 32));
+    return buffer;
+  }
+  const std::string label = path_ + ": tensor " + in_quotes(key_of(tensor));
+  const plait_dtype stored = tensor.dtype == PLAIT_S4   ? PLAIT_S8
+                             : tensor.dtype == PLAIT_U4 ? PLAIT_U8
+                                                        : tensor.dtype;
+  // Writers disagree on whether a scalar has rank 0 or 1.
+  const bool scalars = element_count(*given) == 1 && element_count(target) == 1;
+  if (given->dtype != stored ||
+      (!scalars &&
+       !std::ranges::equal(List(given->shape, given->rank), List(target.shape, target.rank)))) {
+    throw Error(PLAIT_INVALID_INPUT, label + " is " + type_and_shape(*given) +
+                                         ", but the graph takes " + type_and_shape(target));
+  }
+  if (is_nibble(tensor.dtype)) check_nibbles(*given, tensor.dtype, label);
+  std::fill_n(static_cast<char*>(target.data), target.bytes, 0);
+  copy_tensor({given->data, given->bytes, stored, target.rank, target.shape}, target);
+  return buffer;
+}
+
+}  // namespace plait::cli

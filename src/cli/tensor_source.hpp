@@ -1,0 +1,39 @@
+// Where the command gets a tensor's values: from the user's file, or else from a seed.
+#pragma once
+
+#include <map>
+
+#include "buffer.hpp"
+#include "roles.hpp"
+
+namespace plait::cli {
+
+// The name, or the decimal id where there is none.
+std::string key_of(const plait_tensor_desc& tensor);
+// The JSON string for `value`, quotes included, which is also safe to show.
+std::string in_quotes(std::string_view value);
+// As "f32[2, 3]".
+std::string type_and_shape(const Tensor& tensor);
+
+class TensorSource {
+ public:
+  // `path` may be empty.
+  TensorSource(std::string path, uint64_t seed);
+
+  // Null if the file lacks it.
+  const Tensor* find(const plait_tensor_desc& tensor) const;
+  // The keys in the file that are none of these tensors'.
+  std::vector<std::string> other_keys(const Graph& graph, List<uint64_t> ids) const;
+  // Laid out as the graph declares.
+  Buffer values(const plait_tensor_desc& tensor, const Role& role) const;
+
+  const std::string& path() const { return path_; }
+
+ private:
+  std::string path_;
+  uint64_t seed_;
+  std::optional<TensorFile> file_;
+  std::map<std::string, Tensor> given_;
+};
+
+}  // namespace plait::cli
