@@ -148,7 +148,11 @@ bool TileAssembler::try_alias(TileValue value, Varies varies, int place) {
 
 void TileAssembler::store(TileValue value, int output) {
   const Operand& operand = outputs_[output];
-  const Walk walk = walk_of(operand);
+  Walk walk = walk_of(operand);
+  // A source keeps its rows apart even where the output has only one lane.
+  if (walk.varies == kByRow && value.varies == kByBoth) {
+    walk = {kByBoth, place_units(operand), true, false};
+  }
   const DType dtype = operand.dtype;
   const int place = static_cast<int>(inputs_.size()) + output;
   const int bytes = static_cast<int>(place_units(operand));
