@@ -13,10 +13,12 @@ constexpr double kCyclesPerNanosecond = 3;
 constexpr double kImpossible = std::numeric_limits<double>::infinity();
 constexpr double kPhaseCycles = 8000;  // Starting and joining the threads once more.
 constexpr double kItemCycles = 300;
-constexpr double kFetchCycles = 3;  // Bringing a vector into L2, with most of the wait hidden.
+constexpr double kFetchCycles = 4;  // Bringing a vector into L2, with most of the wait hidden.
 // Up to this many rows, the lanes are streamed past them; beyond it they are blocked for L2.
 constexpr int64_t kFewRows = 48;
 constexpr int64_t kL1Bytes = 16 << 10;  // The share of L1 that one block may take.
+constexpr int64_t kL2Words = 128 << 10;
+constexpr int64_t kPanelBytes = kPanelLanes * kWordBytes;  // For each step.
 // Factors smaller than this are likely to be in the cache already.
 constexpr int64_t kPrefetchedBytes = 128 << 10;
 
@@ -85,8 +87,9 @@ class Candidate {
   bool has_few_rows() const { return rows_.indices() <= kFewRows; }
   // Each step of depth is then in another page, so wide and shallow blocks read memory best.
   bool streams_runs() const {
-    return has_few_rows() && !lanes_.runs_along_depth && lanes_.panel_stride == 0 &&
-           lanes_.has_matrix_strides && stored_bytes(lanes_) > kPrefetchedBytes;
+    return rows_.indices() <= 4 * kFewRows && !lanes_.runs_along_depth &&
+           lanes_.panel_stride == 0 && lanes_.has_matrix_strides &&
+           stored_bytes(lanes_) > kPrefetchedBytes;
   }
   static int64_t stored_bytes(const Factor& factor) {
     return bytes_of(factor.memory.dtype, factor.indices() * factor.depth());
@@ -117,13 +120,20 @@ class Candidate {
       }
       return;
     }
+    const bool may_widen = b_.arithmetic == Arithmetic::f32 && is_half(stored) &&
+                           lanes_.indices() >= kPanelLanes &&
+                           rows_.indices() <= (packed ? kFewRows : kFewRows / 2);
+    if (may_widen && lanes_.group == 2 && lanes_.depth() % 2 == 0) {
+      b_.lanes.supply = Supply::in_place;
+      b_.arithmetic = Arithmetic::bf16_pair_lanes;
+      return;
+    }
     if (packed ? lanes_.group != group_ : (group_ != 1 || lanes_.index_stride() != 1)) return;
     // Rows far apart crowd into a few sets of the cache, which matters once they are reused often.
     const bool compact = packed || std::abs(lanes_.depth_stride()) <= 2 * kPanelLanes;
-    if (stored == b_.lanes.element && (compact || rows_.indices() <= kFewRows)) {
+    if (stored == b_.lanes.element && (compact || rows_.indices() <= kFewRows / 2)) {
       b_.lanes.supply = Supply::in_place;
-    } else if (b_.arithmetic == Arithmetic::f32 && is_half(stored) &&
-               rows_.indices() <= kTileRows && lanes_.indices() >= kPanelLanes) {
+    } else if (may_widen) {
       b_.lanes.supply = Supply::in_place;
       b_.arithmetic = stored == DType::f16 ? Arithmetic::f16_lanes : Arithmetic::bf16_lanes;
     }
@@ -150,6 +160,7 @@ class Candidate {
       operations = operations * (rows * vectors > 16 ? 1.3 : 1) * group_ + 2.0 * (rows + vectors);
     if (b_.arithmetic == Arithmetic::f16_lanes || b_.arithmetic == Arithmetic::bf16_lanes)
       operations += 2.0 * vectors;
+    if (b_.arithmetic == Arithmetic::bf16_pair_lanes) operations += 1.0 * vectors;
     if (b_.arithmetic == Arithmetic::f16_rows || b_.arithmetic == Arithmetic::bf16_rows)
       operations += 2.0 * rows;
     return std::max({operations / 2, (rows + vectors) * 0.6, latency});
@@ -166,6 +177,8 @@ class Candidate {
     const int64_t whole_strips = rows / kTileRows;
     const double tiles = static_cast<double>(ceil_div(rows, kTileRows)) * ceil_div(vectors, width);
     double finish = b_.transposes_sums ? (spread_ > 1 ? 4 : 10) : 1;
+    // Sums that wait through several blocks before they are turned round leave the cache.
+    if (b_.transposes_sums && lanes_.indices() > 3 * kPanelLanes) finish += steps_ / 32.0;
     const Side& along = b_.transposes_sums ? b_.rows : b_.lanes;
     if (along.indices > 1 && output_stride(along) != 1)
       finish += 1.0 * registers_.vector_lanes / spread_;
@@ -180,7 +193,7 @@ class Candidate {
     if (side.supply == Supply::in_place) return 0;
     const bool along_depth = factor.runs_along_depth || (to_lanes && spread_ > 1);
     const int64_t stride = along_depth ? factor.depth_stride() : factor.index_stride();
-    double cycles = factor.reader ? 4 : 2;
+    double cycles = factor.reader || (to_lanes && !along_depth) ? 5 : 2;
     if (factor.has_matrix_strides && factor.panel_stride == 0 && stride != 1) {
       cycles += registers_.vector_lanes * group_;
     }
@@ -269,15 +282,23 @@ class Candidate {
     int64_t most_steps = 0;
     b_.block_lanes = item_lanes;
     if (streams_runs()) {
-      if (copied) b_.block_lanes = std::min(item_lanes, 4 * panel);
-      most_steps = copied ? 16 : rows_.indices() <= kTileRows ? 8 : 64;
+      const bool one_strip = rows_.indices() <= kTileRows;
+      if (copied) b_.block_lanes = std::min(item_lanes, one_strip ? 4 * panel : panel);
+      most_steps = copied ? (one_strip ? 16 : 128) : (one_strip ? 8 : 64);
     } else if (has_few_rows() && spread_ == 1 && lanes_.has_matrix_strides) {
       b_.block_lanes = std::min(item_lanes, panel);
-      most_steps = copied                         ? kL1Bytes / (kPanelLanes * kWordBytes) * 2
-                   : rows_.indices() <= kTileRows ? 4096
-                                                  : 512;
+      most_steps = copied ? 2 * kL1Bytes / kPanelBytes : rows_.indices() <= kTileRows ? 4096 : 512;
     } else {
-      const int64_t words = round_up(item_lanes * spread_, registers_.vector_lanes);
+      // Deep blocks store their sums least often, but narrow ones read the rows again and again.
+      const bool rereads_cheaply =
+          b_.rows.supply != Supply::by_block && spread_ == 1 &&
+          rows_.indices() * rows_.depth() <=
+              std::max<int64_t>(kL2Words, 2 * lanes_.indices() * rows_.depth());
+      if (rereads_cheaply && lanes_.panel_stride != 0) {
+        const int64_t panels = l2_block_bytes() / 2 / (std::max<int64_t>(steps_, 1) * kPanelBytes);
+        b_.block_lanes = std::min(item_lanes, std::max<int64_t>(panels, 1) * panel);
+      }
+      const int64_t words = round_up(b_.block_lanes * spread_, registers_.vector_lanes);
       most_steps = std::min<int64_t>(l2_block_bytes() / (words * kWordBytes), 4096 / spread_);
       if (b_.rows.supply == Supply::by_block)
         most_steps = std::min<int64_t>(most_steps, 768 / spread_);
@@ -306,7 +327,9 @@ class Candidate {
     // One strip of rows reads lanes in place as fast as the hardware's own prefetchers bring them.
     b_.prefetches_lanes =
         is_large(lanes_) && (copied || lanes_.panel_stride != 0 || rows_.indices() > kTileRows);
-    b_.prefetches_rows = is_large(rows_) && !has_few_rows() && rows_.runs_along_depth &&
+    b_.prefetches_rows = is_large(rows_) &&
+                         rows_.indices() > std::max(kFewRows, lanes_.indices()) &&
+                         rows_.runs_along_depth &&
                          (b_.spread != Spread::vector || b_.rows.supply == Supply::by_block);
     b_.prefetches_sums =
         b_.sums_in_output && !has_few_rows() &&

@@ -29,10 +29,11 @@ template <Spread kSpread>
 struct WordLoads {
   static constexpr Spread spread = kSpread;
   static constexpr int kLaneBytes = kWordBytes;
+  static constexpr int kStepsPerLoad = 1;  // How many steps the same memory of the lanes serves.
   static constexpr int kRowStepBytes =
       kWordBytes * (kSpread == Spread::one ? 1 : (kSpread == Spread::quad ? 4 : kLanes));
 
-  static HWY_INLINE Words load_lanes(const std::byte* at) {
+  static HWY_INLINE Words load_lanes(const std::byte* at, int /*step*/ = 0) {
     return hn::LoadU(Floats(), reinterpret_cast<const float*>(at));
   }
   static HWY_INLINE Words load_row(const std::byte* at) {
@@ -109,26 +110,31 @@ void multiply_tile(Tile& tile) {
     const int64_t stop = std::min(at + turn, end);
     HWY_UNROLL(1)
     do {
-      Words across[kVectors];
-      HWY_UNROLL(4)
-      for (int v = 0; v < kVectors; ++v) {
-        across[v] = Math::load_lanes(lanes + v * kLanes * Math::kLaneBytes);
-      }
-      HWY_UNROLL(6)
-      for (int r = 0; r < kRows; ++r) {
-        const Words row = Math::load_row(rows[r] + at);
+      HWY_UNROLL(2)
+      for (int step = 0; step < Math::kStepsPerLoad; ++step, at += Math::kRowStepBytes) {
+        Words across[kVectors];
         HWY_UNROLL(4)
-        for (int v = 0; v < kVectors; ++v)
-          sums[r][v] = Math::add_product(row, across[v], sums[r][v]);
+        for (int v = 0; v < kVectors; ++v) {
+          across[v] = Math::load_lanes(lanes + v * kLanes * Math::kLaneBytes, step);
+        }
+        HWY_UNROLL(6)
+        for (int r = 0; r < kRows; ++r) {
+          const Words row = Math::load_row(rows[r] + at);
+          HWY_UNROLL(4)
+          for (int v = 0; v < kVectors; ++v) {
+            sums[r][v] = Math::add_product(row, across[v], sums[r][v]);
+          }
+        }
+        // Loading the lanes again is cheaper than the registers that keeping them would take.
+        if constexpr (Math::kStepsPerLoad > 1) std::atomic_signal_fence(std::memory_order_seq_cst);
       }
       lanes += lane_step;
-      at += Math::kRowStepBytes;
     } while (at < stop);
   }
   store_sums<Math>(tile, sums);
 }
 
-// Math with narrow lanes only ever sees whole tiles, so it has no kernels for partial ones.
+// Math that widens its lanes has only tiles of the full width.
 template <class Math>
 const MicroKernels& kernels_of() {
   static constexpr MicroKernels kKernels =
@@ -137,7 +143,8 @@ const MicroKernels& kernels_of() {
         ((kernels.of[kShapes / kTileVectors][kShapes % kTileVectors] =
               &multiply_tile<
                   Math, (Math::spread == Spread::one ? kShapes / kTileVectors + 1 : kTileRows),
-                  (Math::kLaneBytes == kWordBytes ? kShapes % kTileVectors + 1 : kTileVectors)>),
+                  (Math::kLaneBytes * Math::kStepsPerLoad == kWordBytes ? kShapes % kTileVectors + 1
+                                                                        : kTileVectors)>),
          ...);
         return kernels;
       }(std::make_integer_sequence<int, kTileRows * kTileVectors>());

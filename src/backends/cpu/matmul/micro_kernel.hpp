@@ -73,10 +73,11 @@ struct MicroKernels {
 enum class Arithmetic : uint8_t {
   f32,
   bf16_pairs,
-  f16_lanes,   // f32, with lanes that are widened in registers. Only for Spread::one.
-  bf16_lanes,  // Likewise.
-  f16_rows,    // f32, with rows that are widened in registers. Only for Spread::vector.
-  bf16_rows,   // Likewise.
+  f16_lanes,        // f32, with lanes that are widened in registers. Only for Spread::one.
+  bf16_lanes,       // Likewise.
+  bf16_pair_lanes,  // Likewise, but each word of the lanes serves two steps.
+  f16_rows,         // f32, with rows that are widened in registers. Only for Spread::vector.
+  bf16_rows,        // Likewise.
   u8_rows_s8_lanes,
   s8_rows_u8_lanes,
 };

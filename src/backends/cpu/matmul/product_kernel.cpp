@@ -44,7 +44,8 @@ class ProductKernel final : public Kernel {
     needs_.name = text(product.name, ", ", b_.lanes.element, ": ", b_.rows.indices, " rows ",
                        kSupplies[static_cast<int>(b_.rows.supply)], " x ", b_.lanes.indices,
                        " lanes ", lanes_.factor().panel_stride != 0 ? "packed, " : "",
-                       kSupplies[static_cast<int>(b_.lanes.supply)]);
+                       kSupplies[static_cast<int>(b_.lanes.supply)], ", ", b_.rows.items, " x ",
+                       b_.lanes.items, " items");
   }
 
   void run(int phase, int64_t item, const Frame& frame) const override {
@@ -77,15 +78,17 @@ class ProductKernel final : public Kernel {
   };
 
   void plan_copies(Isa isa) {
-    const bool narrow =
+    const bool halves =
         b_.arithmetic == Arithmetic::f16_lanes || b_.arithmetic == Arithmetic::bf16_lanes;
-    lane_bytes_ = narrow ? 2 : kWordBytes;
+    const bool narrow = halves || b_.arithmetic == Arithmetic::bf16_pair_lanes;
+    lane_bytes_ = halves ? 2 : kWordBytes;
     tail_kernels_ = narrow ? &real_kernels(isa, Arithmetic::f32, b_.spread) : &kernels_;
     // Tiles read whole vectors, or whole tiles of narrow lanes, which a plain matrix may not have.
-    copies_tail_ = b_.lanes.supply == Supply::in_place && b_.spread_words == 1 &&
-                   (narrow ? b_.lanes.indices % tile_lanes_ != 0
-                           : lanes_.factor().panel_stride == 0 &&
-                                 b_.lanes.indices % (1 << vector_shift_) != 0);
+    const int64_t unit = narrow                              ? tile_lanes_
+                         : lanes_.factor().panel_stride != 0 ? 1
+                                                             : 1 << vector_shift_;
+    copies_tail_ =
+        b_.lanes.supply == Supply::in_place && b_.spread_words == 1 && b_.lanes.indices % unit != 0;
     if (b_.rows.supply == Supply::by_block) {
       rows_offset_ = slot_.take(rows_.packed_rows_bytes(b_.rows_per_copy, b_.block_depth));
     }

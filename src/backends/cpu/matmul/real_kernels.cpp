@@ -45,7 +45,16 @@ HWY_INLINE Words widen(const std::byte* at) {
 template <class Half>
 struct HalfLanes : Singles<Spread::one> {
   static constexpr int kLaneBytes = sizeof(Half);
-  static HWY_INLINE Words load_lanes(const std::byte* at) { return widen<Half>(at); }
+  static HWY_INLINE Words load_lanes(const std::byte* at, int) { return widen<Half>(at); }
+};
+
+struct PairLanes : Singles<Spread::one> {
+  static constexpr int kStepsPerLoad = 2;
+  static HWY_INLINE Words load_lanes(const std::byte* at, int step) {
+    const hn::Repartition<hwy::bfloat16_t, Floats> halves;
+    const auto pairs = hn::LoadU(halves, reinterpret_cast<const hwy::bfloat16_t*>(at));
+    return step == 0 ? hn::PromoteEvenTo(Floats(), pairs) : hn::PromoteOddTo(Floats(), pairs);
+  }
 };
 
 template <class Half>
@@ -66,6 +75,8 @@ const MicroKernels& target_real_kernels(Arithmetic arithmetic, Spread spread) {
       return kernels_of<HalfLanes<hwy::float16_t>>();
     case Arithmetic::bf16_lanes:
       return kernels_of<HalfLanes<hwy::bfloat16_t>>();
+    case Arithmetic::bf16_pair_lanes:
+      return kernels_of<PairLanes>();
     case Arithmetic::f16_rows:
       return kernels_of<HalfRows<hwy::float16_t>>();
     case Arithmetic::bf16_rows:

@@ -1,0 +1,234 @@
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <cmath>
+
+#include "base/error.hpp"
+#include "matmul/draws.hpp"
+#include "support/scale.hpp"
+#include "threading/runtimes.hpp"
+
+namespace plait::testing {
+namespace {
+
+using ir::Expr;
+using Direction = ir::Conv::Direction;
+
+// A window with the shapes that go with it.
+struct Sliding {
+  ir::Window window;
+  Dims kernel, x, y, w;
+  int64_t groups = 1;
+
+  Sliding(Draws& draws, int64_t inputs, int64_t outputs, int64_t group_count)
+      : groups(group_count) {
+    const int64_t axes = draws.pick({1, 2, 2, 2, 3}), batch = draws.between(1, 3);
+    x = {batch, inputs * groups}, y = {batch, outputs * groups}, w = {outputs * groups, inputs};
+    const bool pointwise = draws.chance(5), unit_strides = draws.chance(2);
+    for (int64_t axis = 0; axis < axes; ++axis) {
+      const int64_t taps = pointwise ? 1 : draws.between(1, 4),
+                    stride = unit_strides ? 1 : draws.between(1, 3);
+      const int64_t dilation = draws.chance(5) ? 2 : 1, reach = (taps - 1) * dilation + 1;
+      add_axis(reach + draws.between(0, axes == 1   ? 150
+                                        : axes == 2 ? 20
+                                                    : 5),
+               taps, stride, draws.between(0, taps / 2), dilation);
+    }
+  }
+  // A square image and kernel, with the padding that keeps the size at stride 1.
+  Sliding(int64_t inputs, int64_t outputs, int64_t size, int64_t taps, int64_t stride = 1)
+      : x{1, inputs}, y{1, outputs}, w{outputs, inputs} {
+    for (int axis = 0; axis < 2; ++axis) add_axis(size, taps, stride, taps / 2, 1);
+  }
+
+  void add_axis(int64_t extent, int64_t taps, int64_t stride, int64_t pad, int64_t dilation) {
+    kernel.push_back(taps), w.push_back(taps), x.push_back(extent);
+    y.push_back((extent + 2 * pad - (taps - 1) * dilation - 1) / stride + 1);
+    window.strides.push_back(stride), window.dilations.push_back(dilation);
+    window.pads_begin.push_back(pad), window.pads_end.push_back(pad);
+  }
+
+  Expr convolve(Direction direction, Expr first, Expr second) const {
+    const Dims& shape = direction == Direction::forward         ? y
+                        : direction == Direction::backward_data ? x
+                                                                : w;
+    return make(ir::Conv{direction, window, groups}, {first, second}, DType::f32, shape);
+  }
+};
+
+Sliding draw_convolution(Draws& draws) {
+  if (draws.chance(5)) return {draws, 1, 1, draws.pick({3, 16, 40})};
+  const int64_t inputs = draws.pick({1, 3, 8, 21}), outputs = draws.pick({2, 5, 16, 70});
+  return {draws, inputs, outputs, draws.pick({1, 1, 2})};
+}
+
+Dims image_strides(Draws& draws, const Dims& shape, bool channels_last) {
+  Dims order = axis_order(dense_strides(shape));
+  std::iota(order.begin(), order.end(), 0);
+  if (channels_last) std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return draws.strides(shape, order);
+}
+
+Expr per_channel(Draws& draws, ir::Graph& graph, int64_t channels) {
+  return draws.constant(graph, {channels, 1, 1});
+}
+
+}  // namespace
+
+TEST_CASE("convolutions in each direction, layout and type match the reference") {
+  for (int seed = 0; seed < case_count(300); ++seed) {
+    CAPTURE(seed);
+    Draws draws(seed);
+    const Sliding s = draw_convolution(draws);
+    const Direction direction =
+        draws.pick({Direction::forward, Direction::forward, Direction::forward,
+                    Direction::backward_data, Direction::backward_weights});
+    const DType dtype = draws.pick({DType::f32, DType::f32, DType::bf16, DType::f16});
+    const bool channels_last = draws.chance(2);
+    ir::Graph graph;
+    const auto image = [&](const Dims& shape) {
+      return add_input(graph, shape, dtype, image_strides(draws, shape, channels_last));
+    };
+    const Expr first = image(direction == Direction::backward_data ? s.y : s.x);
+    const Expr second = direction == Direction::backward_weights
+                            ? image(s.y)
+                            : draws.input_or_constant(graph, s.w, dtype,
+                                                      image_strides(draws, s.w, draws.chance(3)));
+    const Expr y = draws.epilogue(s.convolve(direction, first, second), 1);
+    const DType result = draws.chance(3) ? dtype : DType::f32;
+    add_output(with_type(y, result), image_strides(draws, y.shape(), channels_last));
+    CAPTURE(s.x, s.w, s.y, direction);
+    check_against_reference(graph, std::max(2e-5, epsilon_of(result)), draws.options());
+  }
+}
+
+TEST_CASE("convolutions that span several cache blocks match the reference") {
+  Draws draws(1);
+  const Sliding s =
+      GENERATE(Sliding(200, 70, 9, 3), Sliding(3, 24, 90, 7, 2), Sliding(70, 300, 14, 1, 2));
+  const bool channels_last = GENERATE(false, true), constant = GENERATE(false, true);
+  ir::Graph graph;
+  const Expr x =
+      add_input(graph, s.x, DType::f32, channels_last ? dense_strides(s.x, {0, 2, 3, 1}) : Dims{});
+  add_output(s.convolve(Direction::forward, x,
+                        constant ? draws.constant(graph, s.w) : add_input(graph, s.w)));
+  check_against_reference(graph, 2e-5);
+}
+
+TEST_CASE("quantised convolutions run as integers, and pad with the zero point") {
+  for (int seed = 0; seed < case_count(60); ++seed) {
+    CAPTURE(seed);
+    Draws draws(seed);
+    const Sliding s(draws, draws.pick({2, 3, 21}), draws.pick({5, 16, 70}), draws.pick({1, 2}));
+    const bool channels_last = draws.chance(2);
+    ir::Graph graph;
+    const Expr x = add_input(graph, s.x, draws.pick({DType::u8, DType::s8}),
+                             image_strides(draws, s.x, channels_last));
+    Dims channels(s.w.size(), 1);
+    channels[0] = s.w[0];
+    const Expr w = cast(draws.input_or_constant(graph, s.w, DType::s8), DType::f32) *
+                   draws.constant(graph, channels);
+    const Expr y =
+        s.convolve(Direction::forward, (cast(x, DType::f32) - draws.pick({0.0, 5.0})) * 0.25, w);
+    add_output(y, image_strides(draws, s.y, channels_last));
+    CHECK(runs_kernel(check_against_reference(graph, 1e-5, draws.options()), "8: "));
+  }
+}
+
+TEST_CASE("a chain of convolutions with batch norms is one step for each, with no copies") {
+  Draws draws(1);
+  ir::Graph graph;
+  Expr x = add_input(graph, {1, 16, 12, 12});
+  const Sliding s(16, 16, 12, 3);
+  for (int layer = 0; layer < 3; ++layer) {
+    x = s.convolve(Direction::forward, x, draws.constant(graph, s.w)) +
+        per_channel(draws, graph, 16);
+    x = (x - per_channel(draws, graph, 16)) * per_channel(draws, graph, 16);
+    x = maximum(x + per_channel(draws, graph, 16), 0.0);
+  }
+  add_output(x);
+  const Plan plan = check_against_reference(graph);
+  INFO(steps_of(plan));
+  CHECK(plan.steps.size() == 3);
+  CHECK(steps_of(plan).find("mul") == std::string::npos);
+}
+
+TEST_CASE("a batch norm is not folded where the convolution's result is used elsewhere") {
+  Draws draws(1);
+  ir::Graph graph;
+  const Sliding s(4, 8, 6, 3);
+  const Expr x = add_input(graph, s.x);
+  const Expr y = s.convolve(Direction::forward, x, draws.constant(graph, s.w));
+  add_output(y * per_channel(draws, graph, 8));
+  add_output(y);
+  CHECK(steps_of(check_against_reference(graph)).find("mul") != std::string::npos);
+}
+
+TEST_CASE("oneDNN's primitives keep to the recorded thread count, with the same bits on any pool") {
+  const Sliding s(32, 32, 24, 3, 2);
+  const int nthr = GENERATE(1, 2, 3, 8);
+  ir::Graph graph;
+  const Expr x = add_input(graph, s.x), dy = add_input(graph, s.y);
+  add_output(s.convolve(Direction::backward_weights, x, dy));
+  add_output(s.convolve(Direction::backward_data, dy, add_input(graph, s.w)));
+  const Plan plan = check_against_reference(graph, 1e-5, {.nthr = nthr});
+  CHECK(runs_kernel(plan, "oneDNN"));
+
+  const Tensors inputs = random_inputs(graph);
+  ReversedRuntime reversed;
+  const Tensors expected = run(plan, inputs, reversed);
+  CHECK(reversed.most_tasks <= nthr);
+  for (const int threads : {1, 2, 16}) {
+    const auto pool = threading::make_runtime(threading::Kind::threadpool, threads);
+    CHECK(difference(run(plan, inputs, *pool), expected, 0).empty());
+  }
+}
+
+TEST_CASE("a runtime's failure inside a oneDNN primitive reaches the caller") {
+  struct Failing final : threading::Runtime {
+    int thread_count() const override { return 2; }
+    bool in_parallel() const override { return false; }
+    void parallel_for(int, FunctionRef<void(int)>) override {
+      fail(ErrorKind::runtime, "the pool has shut down");
+    }
+  } failing;
+  const Sliding s(32, 32, 24, 3, 2);
+  ir::Graph graph;
+  const Expr dy = add_input(graph, s.y);
+  add_output(s.convolve(Direction::backward_data, dy, add_input(graph, s.w)));
+  const Plan plan = compile_for_cpu(graph);
+  const Tensors inputs = random_inputs(graph);
+  CHECK_THROWS_AS(run(plan, inputs, failing), Error);
+  CHECK(difference(run(plan, inputs), run_reference(graph, inputs), 1e-5).empty());
+}
+
+TEST_CASE("pooling, forward and backward, matches the reference") {
+  using Kind = ir::Pool::Kind;
+  for (int seed = 0; seed < case_count(200); ++seed) {
+    CAPTURE(seed);
+    Draws draws(seed);
+    Sliding s = seed % 20 == 0 ? Sliding(17, 17, 130, 3, 2)
+                               : Sliding(draws, 1, 1, draws.pick({1, 5, 16, 80}));
+    // A last window that overhangs the padding, as rounding up gives.
+    if (s.y.back() * s.window.strides.back() < s.x.back() && draws.chance(2)) ++s.y.back();
+    const ir::Pool op{
+        draws.pick({Kind::max, Kind::average_with_padding, Kind::average_without_padding}),
+        draws.chance(2), s.kernel, s.window};
+    const DType dtype = draws.pick({DType::f32, DType::f32, DType::bf16});
+    const bool channels_last = draws.chance(2);
+    ir::Graph graph;
+    const auto image = [&](const Dims& shape) {
+      return add_input(graph, shape, dtype, image_strides(draws, shape, channels_last));
+    };
+    std::vector<Expr> args = {image(op.backward ? s.y : s.x)};
+    if (op.backward && op.kind == Kind::max) args.push_back(image(s.x));
+    const Expr y = draws.epilogue(make(op, args, DType::f32, op.backward ? s.x : s.y), 1);
+    add_output(y, image_strides(draws, y.shape(), channels_last));
+    Tensors inputs = random_inputs(graph, seed);
+    Tensor& last = inputs[args.size() - 1];
+    last.set(draws.between(0, last.size() - 1), draws.pick<double>({NAN, -INFINITY, 0}));
+    CAPTURE(s.x, s.kernel, s.y, op.backward, op.kind);
+    check_against_reference(graph, 1e-5, draws.options(), inputs);
+  }
+}
+
+}  // namespace plait::testing
