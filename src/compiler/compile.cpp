@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "compiler/decompose.hpp"
 #include "compiler/scheduler.hpp"
 #include "compiler/stages.hpp"
 
@@ -46,6 +47,8 @@ Plan compile(ir::Graph graph, const Options& options, const Toolchain& toolchain
           ", but must be from 1 to ", kMaxThreads);
   const auto notes = optimise(graph, options, toolchain);
   Schedule schedule = make_steps(graph, options, toolchain.target);
+  const int64_t budget = toolchain.target.slice_budget_bytes();
+  if (options.fuse && budget > 0) decompose(schedule, options, budget);
   assign_stages(schedule, options.in_order && !options.profile);
 
   Plan plan{options, std::move(graph.inputs), std::move(graph.outputs), std::move(graph.origins)};

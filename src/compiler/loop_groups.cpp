@@ -14,7 +14,7 @@ using Term = LoopGroup::Term;
 
 // These keep a loop's registers within L1, and the cost of placing a node constant.
 constexpr size_t kMaxTerms = 160, kMaxDimensions = 16;
-// Below this many elements, repeating work costs less than another step.
+// Doing work twice, or any number of times on this few elements, costs less than another step.
 constexpr int64_t kSmallDomain = 1024;
 constexpr NodeId kNever = std::numeric_limits<NodeId>::max();
 
@@ -147,7 +147,7 @@ class Grouper {
       if (elements_reached(term(first).map, host.domain) != count) return;
       if (idle != 0 && idle != host.reduced && !once_a_row) return;
     } else if (idle != 0 && idle != host.reduced && !once_a_row && count > 1 &&
-               element_count(host.domain) > kSmallDomain) {
+               element_count(host.domain) > std::max(kSmallDomain, 2 * count)) {
       return;
     }
     if (!compute(first) || !shared) return;
