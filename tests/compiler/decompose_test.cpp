@@ -9,8 +9,6 @@ using ir::Expr;
 
 namespace {
 
-constexpr Options kDecomposed{.nthr = 3, .attention = Options::Attention::decomposed};
-
 bool is_one_decomposed_step(const Plan& plan) {
   return plan.steps.size() == 1 && plan.steps[0].kind == StepReport::Kind::decomposed;
 }
@@ -28,7 +26,8 @@ TEST_CASE(
         visible, scores + add_input(graph, {batch[0], 1, batch[2], 1, 77}), ir::like(scores, -1e9));
     add_output(
         ir::matmul(ir::softmax(masked, -1), add_input(graph, {batch[0], batch[1], 1, 77, 24})));
-    const Plan plan = check_against_reference(graph, 1e-5, kDecomposed);
+    const Plan plan = check_against_reference(
+        graph, 1e-5, {.nthr = 3, .attention = Options::Attention::decomposed});
     CHECK(plan.steps.back().kind == StepReport::Kind::decomposed);
     CHECK(plan.steps.back().what.find("matmul)") != std::string::npos);
   }

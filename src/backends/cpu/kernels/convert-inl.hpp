@@ -46,12 +46,14 @@ HWY_INLINE VF HalfBitsToF32(hn::Vec<StorageTag<DType::f16>> bits) {
 
 HWY_INLINE hn::Vec<StorageTag<DType::f16>> F32ToHalfBits(VF value) {
   const StorageTag<DType::f16> d16;
-  if constexpr (kEmulatedHalf) {
-    const VF infinite = hn::CopySign(hn::Set(DF(), 65536.0f), value);
-    value = hn::IfThenElse(hn::Ge(hn::Abs(value), hn::Set(DF(), 65520.0f)), infinite, value);
-    value = hn::IfThenElse(hn::IsNaN(value), hn::Set(DF(), 98304.0f), value);
-  }
-  return hn::BitCast(d16, hn::DemoteTo(hn::Rebind<hwy::float16_t, DF>(), value));
+  const auto bits = hn::BitCast(d16, hn::DemoteTo(hn::Rebind<hwy::float16_t, DF>(), value));
+  if constexpr (!kEmulatedHalf) return bits;
+  const auto is_nan = hn::RebindMask(DU(), hn::IsNaN(value));
+  const auto overflows = hn::RebindMask(DU(), hn::Ge(hn::Abs(value), hn::Set(DF(), 65520.0f)));
+  const auto wide = hn::PromoteTo(DU(), bits);
+  const auto infinity = hn::Or(hn::And(wide, hn::Set(DU(), 0x8000)), hn::Set(DU(), 0x7C00));
+  return hn::TruncateTo(d16, hn::IfThenElse(is_nan, hn::Set(DU(), 0x7E00),
+                                            hn::IfThenElse(overflows, infinity, wide)));
 }
 
 template <DType kType>
