@@ -187,7 +187,8 @@ class Scheduler {
     for (int input = static_cast<int>(loaded.size()); input-- > 0;) {
       const Term& term = group.terms[loaded[input]];
       const ir::Node& node = graph_[term.node];
-      if (step_of_[term.node] < 0 || !is_real(node.dtype)) continue;
+      // A source is held as f32, which an 8-bit image is exact in.
+      if (step_of_[term.node] < 0 || !(is_real(node.dtype) || node.as<ir::Resize>())) continue;
       Step& call = schedule_.steps[step_of_[term.node]];
       if (call.outputs.size() != 1) continue;
       Step fused = call;

@@ -52,6 +52,30 @@ struct Argument {
   }
 };
 
+class Prefetcher {
+ public:
+  HWY_INLINE Prefetcher(const TileOp& op, const Place* places, int64_t r) {
+    for (int s = 0; s < 2 && op.prefetches[s].place >= 0; ++s) {
+      const auto& [place, lane_bytes, ahead] = op.prefetches[s];
+      rows_[s] = {places[place].at + r * places[place].row_step + ahead, lane_bytes};
+    }
+  }
+
+  template <int64_t kCount>
+  HWY_INLINE void Fetch(int64_t first) const {
+    HWY_UNROLL(2)
+    for (const Place& row : rows_) {
+      if (row.row_step == 0) return;
+      HWY_UNROLL(4)
+      for (int64_t lane = 0; lane < kCount; lane += 16)
+        __builtin_prefetch(row.row<char>(first + lane), 0, 2);
+    }
+  }
+
+ private:
+  Place rows_[2];  // Each steps by lanes.
+};
+
 template <class Function, int kArity, Splats kSplats, int kUnroll>
 void Map(const TileOp& op, const Place* places, int64_t rows, int64_t lanes) {
   constexpr bool kVectorA = !(kSplats & 1), kVectorB = kArity > 1 && !(kSplats & 2),
@@ -72,8 +96,10 @@ void Map(const TileOp& op, const Place* places, int64_t rows, int64_t lanes) {
     const Argument<kVectorB> b(second, r);
     const Argument<kVectorC> c(third, r);
     float* out = to.row<float>(r);
+    const Prefetcher prefetcher(op, places, r);
     int64_t i = 0;
     for (; i + kUnroll * kLanes <= lanes; i += kUnroll * kLanes) {
+      prefetcher.Fetch<kUnroll * kLanes>(i);
       VF results[kUnroll];
       HWY_UNROLL(4)
       for (int u = 0; u < kUnroll; ++u) {

@@ -44,6 +44,11 @@ class TileAssembler {
   TileValue map(TileFn fn, TileValue arg, bool integer) {
     return map(fn, {&arg, 1}, arg.varies, integer);
   }
+  TileValue arithmetic(TileFn fn, std::span<const TileValue> args, Varies varies) {
+    const TileValue result = map(fn, args, varies, false);
+    pending_.back().op.is_arithmetic = true;
+    return result;
+  }
   // `value`, repeated if an op that varies as `varies` would see it as a splat.
   TileValue spread(TileValue value, Varies varies);
   void accumulate(TileFn fn, std::span<const TileValue> args, TileValue total);

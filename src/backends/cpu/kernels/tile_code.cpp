@@ -210,8 +210,9 @@ class Translator {
       const TileValue held = value(arg, on_integers && !(fn == Fn::select && values.empty()));
       values.push_back(op ? held : assembler_.spread(held, varies));
     }
-    if (!op) op = on_integers ? integer_op(isa_, fn) : real_op(isa_, fn, 0);
-    return assembler_.map(op, values, varies, on_integers && facts_of(fn).result == FnFacts::value);
+    if (!on_integers) return assembler_.arithmetic(op ? op : real_op(isa_, fn, 0), values, varies);
+    return assembler_.map(integer_op(isa_, fn), values, varies,
+                          facts_of(fn).result == FnFacts::value);
   }
 
   void start_reduction(int id) {

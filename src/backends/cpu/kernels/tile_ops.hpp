@@ -32,6 +32,15 @@ struct TileOp {
   Count row_count = rows, lane_count = lanes;  // What this op sees as its rows and lanes.
   // Between the lanes of a tensor, in the units of its Place, for the ops that take any stride.
   int64_t from_step = 0, to_step = 0;
+
+  // Memory would stand idle while an op computes in L1, so arithmetic ops can fetch the next tile
+  // of two operands as they go: the one `ahead` bytes past a place, with `lane_bytes` to a lane.
+  struct Prefetch {
+    int place = -1, lane_bytes = 0;
+    int64_t ahead = 0;
+  };
+  bool is_arithmetic = false;
+  Prefetch prefetches[2];
 };
 
 // One bit for each argument that holds a single number for each row.

@@ -56,6 +56,15 @@ class LoopKernel final : public Kernel {
       odometer.wheels.push_back(std::move(wheel));
     }
 
+    // Whatever fits the second-level cache is probably there.
+    constexpr int64_t kUncachedElements = 1 << 17;
+    if (element_count(nest_.shape) >= kUncachedElements) {
+      for (TileCode::Pass& pass : code_.passes) {
+        add_prefetches(tiling.one_tile ? pass.once : pass.each, tiling.one_tile ? tiles_ : sweep_,
+                       step.inputs.size());
+      }
+    }
+
     constexpr double kItemNs = 1000;
     constexpr int64_t kItemsPerThread = 16;
     const double nanoseconds = nanoseconds_per_element(program, operands.size()) *
@@ -95,6 +104,36 @@ class LoopKernel final : public Kernel {
     Place* places;
     int64_t rows, lanes;
   };
+
+  // Deals the operands that stream out to the arithmetic ops, first to those that touch no memory.
+  void add_prefetches(std::vector<TileOp>& ops, const Odometer& odometer, size_t inputs) const {
+    const auto touches = [](const TileOp& op, int place) {
+      return op.to == place || std::ranges::count(op.from, place) > 0;
+    };
+    std::vector<int> streams;
+    for (int place = 0; place < std::ssize(nest_.operands) && !odometer.wheels.empty(); ++place) {
+      const Operand& operand = nest_.operands[place];
+      if (operand.strides[nest_.tiling.lane_axis] == 1 && odometer.wheels[0].moves[place] != 0 &&
+          !operand.is_index && bits_of(operand.dtype) >= 8 &&
+          (place < inputs || !nest_.tiling.stream_stores) &&
+          std::ranges::any_of(ops, [&](const TileOp& op) { return touches(op, place); })) {
+        streams.push_back(place);
+      }
+    }
+    std::vector<TileOp*> hosts;
+    for (TileOp& op : ops) {
+      if (op.is_arithmetic && op.lane_count == TileOp::lanes) hosts.push_back(&op);
+    }
+    std::ranges::stable_sort(hosts, {}, [&](const TileOp* op) {
+      return std::ranges::count_if(streams, [&](int place) { return touches(*op, place); });
+    });
+    for (size_t s = 0; s < std::min(streams.size(), 2 * hosts.size()) && ops.size() > 1; ++s) {
+      const int place = streams[s];
+      hosts[s % hosts.size()]->prefetches[s / hosts.size()] = {
+          place, static_cast<int>(place_units(nest_.operands[place])),
+          odometer.wheels[0].moves[place]};
+    }
+  }
 
   void turn(const Odometer::Wheel& wheel, int64_t& index, int64_t to, Position& position) const {
     for (size_t i = 0; i < wheel.moves.size(); ++i)

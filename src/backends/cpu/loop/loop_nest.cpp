@@ -113,6 +113,8 @@ LoopNest plan_nest(const Step& step) {
     most_lanes = elements / std::min(rows, kTransposedSide);
   } else if (contains(tiling.reduced_axes, tiling.lane_axis)) {
     if (lanes <= kLongestWholeRow) most_lanes = lanes;
+    // The ops on each row's total wait for one another, so several rows should share that wait.
+    elements = 3 * kTileElements;
   } else if (tiling.reduced_axes != 0) {
     // Each tile of lanes is an item of work, and its totals are updated once for all its rows.
     most_lanes =
