@@ -2,25 +2,12 @@
 
 #include <cmath>
 
-#include "ir/expr.hpp"
+#include "compiler/rewrite.hpp"
 
 namespace plait::compiler {
 namespace {
 
 using ir::Expr;
-using Rewritten = std::optional<Expr>;
-
-template <class Rule>
-void rewrite(ir::Graph& graph, const Rule& rule) {
-  for (ir::NodeId id = 0, count = graph.size(); id < count; ++id) {
-    graph.current_origin = graph[id].origin;
-    const Expr x(graph, id);
-    if (const Rewritten result = rule(x)) {
-      graph.replace(id, ir::broadcast(ir::with_type(*result, x.dtype()), x.shape()).id());
-    }
-  }
-  graph.tidy();
-}
 
 // The argument of `x`, if it is `fn` of one, or a broadcast of that.
 Rewritten argument_of(Fn fn, Expr x) {
@@ -72,70 +59,11 @@ Rewritten simplify(Expr x, bool exact) {
   return std::nullopt;
 }
 
-Rewritten reduce_in_two_steps(Expr x) {
-  constexpr int64_t kWorthSharing = 1 << 16, kFewRows = 8, kFewColumns = 1024, kMaxParts = 64;
-  const auto* op = x.node().as<ir::Reduce>();
-  if (!op) return std::nullopt;
-  const ir::Reduce reduce = *op;
-  Dims shape = x.arg(0).shape();
-  const int64_t results = element_count(x.shape()), total = element_count(shape);
-  int outer = -1, inner = -1;
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    if (shape[axis] > 1) inner = axis;
-    if (contains(reduce.axes, axis) && (outer < 0 || shape[outer] < kFewRows)) outer = axis;
-  }
-  if (total < kWorthSharing || results >= (contains(reduce.axes, inner) ? kFewRows : kFewColumns) ||
-      total < results * kMaxParts * 16 || x.rank() > kMaxRank) {
-    return std::nullopt;
-  }
-  const int64_t extent = shape[outer];
-  int64_t parts = std::min(extent, kMaxParts);
-  while (extent % parts != 0 && parts > kFewRows) --parts;
-  const int64_t whole = extent / parts * parts;
-  shape[outer] = whole / parts;
-  shape.insert(shape.begin() + outer, parts);
-  const AxisSet below = axis_bit(outer) - 1;
-  const Expr partial =
-      ir::reduce(reduce.fn, ir::reshape(ir::slice(x.arg(0), outer, 0, whole), shape),
-                 (reduce.axes & below) | (reduce.axes & ~below) << 1);
-  const Expr result = ir::reshape(ir::reduce(reduce.fn, partial, axis_bit(outer)), x.shape());
-  if (whole == extent) return result;
-  const Expr rest = ir::slice(x.arg(0), outer, whole, extent - whole);
-  return ir::apply(reduce.fn, {result, ir::reduce(reduce.fn, rest, reduce.axes)});
-}
-
-Rewritten select_between_halves(Expr x) {
-  constexpr int64_t kWorthVectors = 8;
-  const auto* concat = x.node().as<ir::Concat>();
-  if (!concat || x.node().args.size() != 2 || concat->axis != x.rank() - 1 || x.rank() > kMaxRank ||
-      x.arg(0).shape() != x.arg(1).shape() || x.arg(0).extent(-1) < kWorthVectors) {
-    return std::nullopt;
-  }
-  Dims half = x.arg(0).shape();
-  half.insert(half.end() - 1, 1);
-  const Expr is_second = ir::cast(ir::iota(x.graph(), {2, 1}, 0), DType::boolean);
-  return ir::reshape(
-      ir::select(is_second, ir::reshape(x.arg(1), half), ir::reshape(x.arg(0), half)), x.shape());
-}
-
 }  // namespace
 
 void canonicalise(ir::Graph& graph) {
   const std::vector<bool> exact = exactly_needed(graph);
   rewrite(graph, [&](Expr x) { return simplify(x, exact[x.id()]); });
-}
-
-void prepare_loops(ir::Graph& graph) {
-  const std::vector<int> uses = graph.use_counts();
-  std::vector<bool> feeds_elementwise(graph.size());
-  for (ir::NodeId id = 0; id < graph.size(); ++id) {
-    if (!ir::is_elementwise(graph[id].op)) continue;
-    for (const ir::NodeId arg : graph[id].args) feeds_elementwise[arg] = uses[arg] == 1;
-  }
-  rewrite(graph, [&](Expr x) {
-    const Rewritten joined = feeds_elementwise[x.id()] ? select_between_halves(x) : std::nullopt;
-    return joined ? joined : reduce_in_two_steps(x);
-  });
 }
 
 }  // namespace plait::compiler

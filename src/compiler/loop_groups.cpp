@@ -187,8 +187,9 @@ class Grouper {
     int dimension = static_cast<int>(host.domain.size());
     for (int axis = static_cast<int>(shape.size()); axis-- > 0;) {
       for (int64_t covered = 1; contains(reduce.axes, axis) && covered != shape[axis];) {
-        while (--dimension >= 0 && !contains(idle, dimension)) {
-        }
+        do {
+          --dimension;
+        } while (dimension >= 0 && !contains(idle, dimension));
         if (dimension < 0 || shape[axis] % (covered * host.domain[dimension]) != 0) return false;
         map.moves[dimension] = {axis, covered};
         covered *= host.domain[dimension];

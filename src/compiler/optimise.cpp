@@ -2,6 +2,7 @@
 #include "compiler/canonicalise.hpp"
 #include "compiler/compile.hpp"
 #include "compiler/fold.hpp"
+#include "compiler/prepare_loops.hpp"
 #include "ir/composites.hpp"
 
 namespace plait::compiler {

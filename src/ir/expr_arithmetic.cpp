@@ -38,6 +38,8 @@ std::optional<Expr> passed_through(Fn fn, const std::vector<Expr>& args) {
     if (literal_value(args[0])) return args[is_literal(args[0], 0) ? 2 : 1];
     if (args[1] == args[2]) return args[1];
   }
+  const bool is_whole = args[0].node().as<Cast>() && !is_real(args[0].arg(0).dtype());
+  if ((fn == Fn::round || fn == Fn::floor) && is_whole) return args[0];
   const bool additive = fn == Fn::add || fn == Fn::sub;
   if (additive || fn == Fn::mul || fn == Fn::div || fn == Fn::pow) {
     if (is_literal(args[1], additive ? 0 : 1)) return args[0];
@@ -116,7 +118,7 @@ Expr cast(Expr x, DType dtype) {
   }
   x = unbroadcast(x);
   // Widening to f32 and back changes nothing.
-  if (x.node().as<Cast>() && x.dtype() == DType::f32 && is_real(dtype) &&
+  if (x.node().as<Cast>() && x.dtype() == DType::f32 && bits_of(dtype) <= 16 &&
       x.arg(0).dtype() == dtype) {
     return broadcast(x.arg(0), shape);
   }

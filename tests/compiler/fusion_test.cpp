@@ -83,6 +83,13 @@ TEST_CASE("a sum of everything is shared among threads, whatever its length") {
   CHECK(step_count(graph) > 1);
 }
 
+TEST_CASE("what follows a concatenation is done while its parts are copied") {
+  ir::Graph graph;
+  const auto part = [&](int64_t rows) { return add_input(graph, {rows, 40}, DType::s8) * 0.5; };
+  add_output(ir::cast(ir::apply(Fn::round, {ir::concat({part(3), part(5)}, 0) * 4}), DType::s8));
+  CHECK(step_count(graph) == 2);
+}
+
 TEST_CASE("views cost no step") {
   ir::Graph graph;
   const Expr a = ir::slice(ir::swap_axes(add_input(graph, {4, 24, 10}), 1, 2), 1, 1, 4, 2);

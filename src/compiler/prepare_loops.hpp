@@ -1,0 +1,12 @@
+// The last rewrites, which shape a graph for loop fusion.
+#pragma once
+
+#include "ir/graph.hpp"
+
+namespace plait::compiler {
+
+// A reduction with too few results to share among threads is done in two steps. A concatenation
+// that feeds elementwise ops joins them: two halves, as in a rotary embedding, become a selection.
+void prepare_loops(ir::Graph& graph);
+
+}  // namespace plait::compiler
