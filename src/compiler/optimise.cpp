@@ -1,4 +1,5 @@
 // The order of the rewrites.
+#include "compiler/attention/match.hpp"
 #include "compiler/canonicalise.hpp"
 #include "compiler/compile.hpp"
 #include "compiler/fold.hpp"
@@ -12,6 +13,7 @@ std::unordered_map<int, std::string> optimise(ir::Graph& graph, const Options& o
   std::unordered_map<int, std::string> notes;
   graph.tidy();
   canonicalise(graph);
+  fuse_attention(graph, options, toolchain.target, notes);
   ir::expand_composites(graph);
   toolchain.target.specialise(graph, options);
   graph.tidy();

@@ -12,6 +12,7 @@ namespace plait::ir {
 // the scale first, of shape [..., Skv / keys, D / depth].
 struct KvGroups {
   int64_t keys = 1, depth = 1;
+  DType rounded_to = DType::f32;  // Or bf16 or f16, if the graph casts the result.
   bool operator==(const KvGroups&) const = default;
 };
 

@@ -10,7 +10,9 @@ namespace plait {
 constexpr int kMaxThreads = 4096;
 
 struct Options {
-  enum class Attention : uint8_t { automatic, fused, decomposed };
+  // `fused_in_pairs` takes the bf16 dot-product path even where it is emulated, to test it
+  // anywhere.
+  enum class Attention : uint8_t { automatic, fused, decomposed, fused_in_pairs };
 
   int nthr = 1;
   std::string device = "cpu";  // cpu, cuda, cuda:N or reference.

@@ -1,5 +1,6 @@
 #include "backends/cpu/backend.hpp"
 
+#include "backends/cpu/attention/attention.hpp"
 #include "backends/cpu/executor/executable.hpp"
 #include "backends/cpu/onednn/library.hpp"
 #include "backends/cpu/rewrites/specialise.hpp"
@@ -9,9 +10,9 @@ namespace {
 
 class CpuBackend final : public Backend {
  public:
-  std::string declines(const ir::Graph& /*graph*/, ir::NodeId /*node*/,
-                       const Options& /*options*/) const override {
-    return "";
+  std::string declines(const ir::Graph& graph, ir::NodeId node,
+                       const Options& options) const override {
+    return attention_declines(graph, node, options);
   }
 
   void specialise(ir::Graph& graph, const Options& options) const override {

@@ -1,0 +1,190 @@
+// Attention for many queries. A block of them lies across the lanes, so scores come out transposed,
+// the softmax needs no shuffles, and K and V are read by broadcasts.
+#include "backends/cpu/attention/forward.hpp"
+#include "backends/cpu/attention/query_block.hpp"
+
+namespace plait::cpu::attention {
+namespace {
+
+constexpr int64_t kTileKeys = 128;
+// The blocks of an item share each tile of K and V, while their own state fits the second cache.
+constexpr int64_t kMaxItemBlocks = 8, kItemStateBytes = 256 << 10;
+
+class BlockedForward final : public Forward {
+ public:
+  BlockedForward(const ForwardProblem& problem, const KernelRequest& request)
+      : Forward(problem, request, true), width_(kBlockVectors * simd.lanes) {
+    const int64_t keys = geometry.keys;
+    tile_keys_ = whole_rows_ || keys <= kTileKeys * 3 / 2
+                     ? keys
+                     : round_up(ceil_div(keys, ceil_div(keys, kTileKeys)), 16);
+    block_floats_ = (k.depth() + v.depth()) * width_;
+    const int64_t spare_blocks = geometry.units * geometry.blocks / (8 * request.options.nthr);
+    const int64_t most =
+        std::min({kMaxItemBlocks, kItemStateBytes / (block_floats_ * 4), spare_blocks});
+    const int64_t parts =
+        splits_ > 1 ? geometry.blocks : ceil_div(geometry.blocks, std::max<int64_t>(most, 1));
+    item_blocks_ = ceil_div(geometry.blocks, parts);
+
+    blocks_offset_ = slot_.take(item_blocks_ * block_floats_ * 4);
+    scores_offset_ = slot_.take(tile_keys_ * width_ * 4);
+    k.reserve(tile_keys_, slot_);
+    v.reserve(tile_keys_, slot_);
+    modifier_.reserve(tile_keys_, width_, slot_);
+    weights_.reserve(tile_keys_, width_, slot_);
+    // Rows far apart share few cache sets, which V's walk down its columns cannot afford.
+    k_in_place_ = k.has_rows_of(DType::f32);
+    v_in_place_ = v.has_rows_of(DType::f32) && v.key_stride() % 64 != 0;
+    const bool coarse = request.step.outputs[0].dtype != DType::f32 && !whole_rows_;
+    exponentiate_ = in_pairs && weights_.empty() ? simd.exponentiate_paired
+                    : coarse                     ? simd.exponentiate_coarse
+                                                 : simd.exponentiate;
+    plan_phases(ceil_div(geometry.blocks, item_blocks_), "query blocks");
+  }
+
+ private:
+  struct Block : QueryBlock {
+    Softmax softmax;
+    Tile queries, sums;  // Both transposed.
+    bool has_sums = false;
+  };
+
+  // One tile of K and V, read when a block first needs it.
+  struct KeyTile {
+    Span keys;
+    Factor k{}, v{};
+  };
+
+  struct Item {
+    Site& site;
+    std::byte* slot;
+    Lookahead& ahead;
+    Modifier::Bound modifier, weights;
+  };
+
+  Span blocks_of(int64_t part) const {
+    return {part * item_blocks_, std::min(geometry.blocks, (part + 1) * item_blocks_)};
+  }
+
+  void attend(Site& site, int64_t unit, int64_t part, int64_t split,
+              const Frame& frame) const override {
+    Lookahead ahead;
+    const Item item{
+        site, frame.slot, ahead, {modifier_, site, frame.slot}, {weights_, site, frame.slot}};
+    Block storage[kMaxItemBlocks];
+    const std::span blocks(storage, blocks_of(part).size());
+    Span live;
+    for (size_t i = 0; i < blocks.size(); ++i) {
+      blocks[i].start(geometry.block(blocks_of(part).begin + i), item.modifier, geometry,
+                      !whole_rows_);
+      live = live | blocks[i].live_keys();
+    }
+    live = share_of(live, split);
+    live = live.empty() ? Span{} : Span{live.begin - live.begin % 2, live.end};
+    // Tiles start at fixed keys, so that a block's bits do not depend on its companions.
+    const int64_t first = live.begin / tile_keys_ * tile_keys_;
+    for (int64_t key = first, next = key + tile_keys_;;
+         key = std::exchange(next, next + tile_keys_)) {
+      KeyTile tile{live & Span{key, next}};
+      const Span next_keys = live & Span{next, next + tile_keys_};
+      const bool last = next_keys.empty();
+      if (!last)
+        ahead.clear(), k.announce(site, next_keys, ahead), v.announce(site, next_keys, ahead);
+      for (size_t i = 0; i < blocks.size(); ++i) {
+        Block& block = blocks[i];
+        // With a single tile, the blocks take turns in memory that stays in the first cache.
+        if (key == first) load(item, block, last ? 0 : i);
+        if (last) site.announce(output_, block.rows, {0, v.depth()}, ahead);
+        if (key == first && i + 1 < blocks.size())
+          announce_start(site, blocks[i + 1].rows, tile.keys, ahead);
+        if (last && i + 1 == blocks.size()) announce_item_after(site, unit, part, ahead);
+        modifier_.announce(site, block.rows, next_keys, ahead);
+        block.for_each_piece(
+            tile.keys, [&](Span rows, Span keys) { add_piece(item, block, rows, tile, keys); });
+        if (!last) continue;
+        begin_sums(block);
+        deliver(site, unit, split, {block.rows, 0, block.sums, true}, block.softmax, frame);
+      }
+      if (last) break;
+    }
+  }
+
+  void announce_start(Site& site, Span rows, Span keys, Lookahead& ahead) const {
+    site.announce(q, rows, {0, k.depth()}, ahead);
+    modifier_.announce(site, rows, keys, ahead);
+  }
+
+  // A task usually goes on to the next item.
+  void announce_item_after(const Site& site, int64_t unit, int64_t part, Lookahead& ahead) const {
+    if (blocks_of(++part).empty()) part = 0, ++unit;
+    if (unit == geometry.units || splits_ > 1) return;
+    Site next(geometry, simd, site.buffers, unit);
+    announce_start(next, geometry.block(blocks_of(part).begin), {0, tile_keys_}, ahead);
+    k.announce(next, {0, tile_keys_}, ahead);
+    v.announce(next, {0, tile_keys_}, ahead);
+  }
+
+  void load(const Item& item, Block& block, size_t place) const {
+    float* state = floats_at(item.slot, blocks_offset_) + place * block_floats_;
+    block.queries = fetch_across_lanes(item.site, q, block.rows, state);
+    if (in_pairs) simd.pair_rows(block.queries, state);
+    block.sums = {state + k.depth() * width_, width_, v.depth(), block.rows.size()};
+    block.softmax.start();
+  }
+
+  void begin_sums(Block& block) const {
+    if (!std::exchange(block.has_sums, true))
+      std::fill_n(block.sums.data, v.depth() * width_, 0.0f);
+  }
+
+  void read(const Item& item, KeyTile& tile) const {
+    const auto rows_of = [&](const KvReader& reader, bool in_place) {
+      return in_place ? reader.in_place(item.site, tile.keys.begin)
+                      : factor(reader.expand(item.site, tile.keys, item.slot));
+    };
+    tile.k = in_pairs ? k.channel_pairs(item.site, tile.keys, item.slot) : rows_of(k, k_in_place_);
+    tile.v = in_pairs ? v.key_pairs(item.site, tile.keys, item.slot) : rows_of(v, v_in_place_);
+  }
+
+  void add_piece(const Item& item, Block& block, Span rows, KeyTile& tile, Span keys) const {
+    const int64_t lane = rows.begin - block.rows.begin, key = keys.begin - tile.keys.begin;
+    const Tile scores{floats_at(item.slot, scores_offset_), width_, keys.size(), rows.size()};
+    const Patch patch{rows, keys.begin, scores, true};
+    const Running running = block.softmax.from(lane);
+    const Survey survey = item.modifier.survey(patch, block.ranges);
+    if (!whole_rows_ && survey.is_negligible(running.maximum, rows.size())) return;
+    if (!tile.k.data) read(item, tile);
+
+    const Multiply multiply = in_pairs ? simd.multiply_pairs : simd.multiply;
+    const int64_t per_word = in_pairs ? 2 : 1;
+    const float scale =
+        item.modifier.compute(patch, block.ranges, survey, [&](const Finish& finish) {
+          multiply(tile.k.from(key), factor(block.queries).from(0, lane),
+                   ceil_div(k.depth(), per_word), scores, finish, item.ahead);
+        });
+    exponentiate_(scores, scale, running);
+    if (!weights_.empty()) {
+      if (whole_rows_) normalise(patch, running.sum);
+      item.weights.apply_fully(patch);
+      if (in_pairs) simd.pair_rows(scores, scores.data);
+    }
+    if (rows.size() < block.rows.size()) begin_sums(block);
+    const auto kind = std::exchange(block.has_sums, true) ? Finish::rescale : Finish::store;
+    multiply(tile.v.from(key / per_word).transposed(), factor(scores),
+             ceil_div(keys.size(), per_word),
+             {block.sums.data + lane, width_, v.depth(), rows.size()},
+             {.kind = kind, .lane_scales = running.rescale}, item.ahead);
+  }
+
+  int64_t width_, tile_keys_, block_floats_, item_blocks_, blocks_offset_, scores_offset_;
+  bool k_in_place_, v_in_place_;
+  Exponentiate exponentiate_;
+};
+
+}  // namespace
+
+KernelPtr make_blocked_forward(const ForwardProblem& problem, const KernelRequest& request) {
+  return std::make_unique<BlockedForward>(problem, request);
+}
+
+}  // namespace plait::cpu::attention
