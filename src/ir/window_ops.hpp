@@ -31,6 +31,7 @@ struct Conv {
   enum class Method : uint8_t {
     library,
     product,    // Forward, with w as [groups, IC / groups * taps, OC / groups].
+    winograd,   // Forward, with w transformed: [16, IC, OC], packed.
     depthwise,  // Forward, with w as f32 [taps, C].
   };
   Method method = Method::library;

@@ -114,6 +114,25 @@ TEST_CASE("convolutions that span several cache blocks match the reference") {
   check_against_reference(graph, 2e-5);
 }
 
+TEST_CASE("3 x 3 convolutions by constant weights take Winograd's form, and keep a NaN local") {
+  for (int seed = 0; seed < case_count(16); ++seed) {
+    CAPTURE(seed);
+    Draws draws(seed);
+    Sliding s(draws.pick({32, 48}), draws.pick({33, 64, 150}), 1, 1);
+    s.x.resize(2), s.y.resize(2), s.w.resize(2), s.kernel = {}, s.window = {};
+    s.x[0] = s.y[0] = draws.between(1, 2);
+    for (int axis = 0; axis < 2; ++axis)
+      s.add_axis(draws.between(8, 21), 3, 1, draws.between(0, 2), 1);
+    ir::Graph graph;
+    const Expr x = add_input(graph, s.x, DType::f32, dense_strides(s.x, {0, 2, 3, 1}));
+    add_output(draws.epilogue(s.convolve(Direction::forward, x, draws.constant(graph, s.w)), 1),
+               image_strides(draws, s.y, true));
+    Tensors inputs = random_inputs(graph);
+    inputs[0].set(draws.between(0, inputs[0].size() - 1), NAN);
+    CHECK(runs_kernel(check_against_reference(graph, 1e-5, draws.options(), inputs), "Winograd"));
+  }
+}
+
 TEST_CASE("quantised convolutions run as integers, and pad with the zero point") {
   for (int seed = 0; seed < case_count(60); ++seed) {
     CAPTURE(seed);
@@ -134,7 +153,7 @@ TEST_CASE("quantised convolutions run as integers, and pad with the zero point")
   }
 }
 
-TEST_CASE("a chain of convolutions with batch norms is one step for each, with no copies") {
+TEST_CASE("a chain of convolutions with batch norms changes layout once, and is a step for each") {
   Draws draws(1);
   ir::Graph graph;
   Expr x = add_input(graph, {1, 16, 12, 12});
@@ -148,7 +167,7 @@ TEST_CASE("a chain of convolutions with batch norms is one step for each, with n
   add_output(x);
   const Plan plan = check_against_reference(graph);
   INFO(steps_of(plan));
-  CHECK(plan.steps.size() == 3);
+  CHECK(plan.steps.size() == 4);
   CHECK(steps_of(plan).find("mul") == std::string::npos);
 }
 

@@ -13,9 +13,7 @@ constexpr double kCyclesPerNanosecond = 3;
 constexpr double kImpossible = std::numeric_limits<double>::infinity();
 constexpr double kPhaseCycles = 8000;  // Starting and joining the threads once more.
 constexpr double kItemCycles = 300;
-constexpr double kFetchCycles = 4;  // Bringing a vector into L2, with most of the wait hidden.
-// Up to this many rows, the lanes are streamed past them; beyond it they are blocked for L2.
-constexpr int64_t kFewRows = 48;
+constexpr double kFetchCycles = 4;      // Bringing a vector into L2, with most of the wait hidden.
 constexpr int64_t kL1Bytes = 16 << 10;  // The share of L1 that one block may take.
 constexpr int64_t kL2Words = 128 << 10;
 constexpr int64_t kPanelBytes = kPanelLanes * kWordBytes;  // For each step.
@@ -237,7 +235,8 @@ class Candidate {
     const bool expands = &shared_factor == &product_.factors[1] && !product_.in_integers &&
                          bits_of(shared_factor.memory.dtype) <= 8;
     const bool may_share = smaller == Supply::by_block && rows_.depth() > 0 && !expands &&
-                           !shared_factor.reader && same_for_all_batches(shared_factor);
+                           same_for_all_batches(shared_factor) &&
+                           (!shared_factor.reader || shared_factor.indices() <= 4 * kPanelLanes);
     const Supply own_supply = smaller;
     const double work = work_cycles();
     const auto counts = [&](int64_t least, int64_t most) {
@@ -331,9 +330,6 @@ class Candidate {
                          rows_.indices() > std::max(kFewRows, lanes_.indices()) &&
                          rows_.runs_along_depth &&
                          (b_.spread != Spread::vector || b_.rows.supply == Supply::by_block);
-    b_.prefetches_sums =
-        b_.sums_in_output && !has_few_rows() &&
-        bytes_of(DType::f32, element_count(product_.output.shape)) > 2 * kPrefetchedBytes;
     // Whole rows lie end to end, and a longer stretch of them makes longer streams.
     if (b_.block_depth >= rows_.depth() && rows_.depth() > 0) {
       const int64_t rows = (64 << 10) / bytes_of(rows_.memory.dtype, rows_.depth());

@@ -8,6 +8,9 @@
 
 namespace plait::cpu::matmul {
 
+// Up to this many rows, the lanes are streamed past them; beyond it they are blocked for L2.
+constexpr int64_t kFewRows = 48;
+
 enum class Supply : uint8_t {
   in_place,
   by_block,  // Each item copies the blocks that it needs into its slot.
@@ -45,7 +48,7 @@ struct Blocking {
   int64_t batches_per_item = 1;
   bool lanes_vary_fastest = true;    // From one item to the next.
   bool depth_varies_fastest = true;  // From one block of an item to the next.
-  bool prefetches_rows = false, prefetches_lanes = false, prefetches_sums = false;
+  bool prefetches_rows = false, prefetches_lanes = false;
   int64_t steps_per_turn = 0;
   double nanoseconds = 0;
 };

@@ -60,6 +60,17 @@ Finisher::Finisher(const Product& product, const Blocking& blocking, Isa isa, Ca
       spread_(blocking.spread_words),
       transposes_(blocking.transposes_sums) {
   Epilogue epilogue = epilogue_or_store(product.epilogue);
+  const auto stream_if_large = [&](const Operand& operand) {
+    constexpr int64_t kLikelyCachedBytes = 256 << 10;
+    if (!transposes_ && !operand.is_index && bits_of(operand.dtype) >= 8 &&
+        operand.strides[lane_axis_] == 1 && operand.strides[row_axis_] > 0 &&
+        streamed_.size() < Streams::kMost &&
+        bytes_of(operand.dtype, element_count(operand.shape)) > kLikelyCachedBytes) {
+      streamed_.push_back(operand);
+    }
+  };
+  stream_if_large(product.output);
+  std::ranges::for_each(epilogue.inputs, stream_if_large);
   if (spread_ == 1) {
     if (auto input = peel_addend(epilogue, lane_axis_))
       addend_.emplace(*std::move(input), blocking);
@@ -79,6 +90,16 @@ Finisher::Finisher(const Product& product, const Blocking& blocking, Isa isa, Ca
                      blocking.block_lanes, isa);
   }
   scratch_offset_ = slot.take(program_->scratch_bytes());
+}
+
+void Finisher::locate_streams(BufferTable buffers, const int64_t* batch_index, const Band& band,
+                              Streams& streams) const {
+  for (const Operand& operand : streamed_) {
+    const int64_t bytes = bits_of(operand.dtype) / 8, row_stride = operand.strides[row_axis_];
+    const int64_t offset = matrix_offset(operand, batch_index) + band.row * row_stride + band.lane;
+    streams.streams[streams.count++] = {buffers[operand.buffer] + offset * bytes,
+                                        row_stride * bytes, bytes};
+  }
 }
 
 void Finisher::finish(const Frame& frame, int64_t* origin, const Band& band, float* sums,

@@ -29,6 +29,28 @@ class LaneOperand {
   int64_t row_stride_;
 };
 
+// Where the rows of some operands lie for one block, so that a tile's share can be prefetched.
+struct Streams {
+  static constexpr int kMost = 3;
+  struct Stream {
+    const std::byte* data;
+    int64_t row_stride, lane_bytes;
+  };
+  Stream streams[kMost];
+  int count = 0;
+
+  void prefetch(int64_t row, int64_t rows, int64_t lane, int64_t lanes) const {
+    for (int i = 0; i < count; ++i) {
+      const auto [data, row_stride, lane_bytes] = streams[i];
+      for (int64_t r = row; r < row + rows; ++r) {
+        for (int64_t at = lane * lane_bytes; at < (lane + lanes) * lane_bytes; at += 64) {
+          __builtin_prefetch(data + r * row_stride + at, 0, 2);
+        }
+      }
+    }
+  }
+};
+
 class Finisher {
  public:
   Finisher(const Product& product, const Blocking& blocking, Isa isa, Carver& slot);
@@ -38,12 +60,17 @@ class Finisher {
   // The output, if the register tiles are to write there.
   const std::optional<LaneOperand>& sums() const { return sums_; }
 
+  // The large operands that finishing reads or writes, from the corner of `band` on.
+  void locate_streams(BufferTable buffers, const int64_t* batch_index, const Band& band,
+                      Streams& streams) const;
+
   // `origin` has one entry for each axis of the output, and holds the batch index.
   void finish(const Frame& frame, int64_t* origin, const Band& band, float* sums,
               int64_t sum_stride) const;
 
  private:
   std::optional<LaneOperand> addend_, sums_;
+  std::vector<Operand> streamed_;
   std::optional<TileProgram> program_;
   const Movers& movers_;
   int row_axis_, lane_axis_, spread_;

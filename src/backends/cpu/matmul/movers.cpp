@@ -34,21 +34,37 @@ HWY_INLINE void store_some(hn::Vec<D> value, D d, hn::TFromD<D>* to, int64_t cou
   hn::StoreN(value, d, to, count);
 }
 
+// Every other element, for `count` of them or a whole vector.
+template <class D>
+HWY_INLINE hn::Vec<D> load_even(D d, const hn::TFromD<D>* from, int64_t count) {
+  const int64_t lanes = hn::Lanes(d), span = 2 * count - 1;
+  const auto upper = span > lanes ? load_some(d, from + lanes, span - lanes) : hn::Zero(d);
+  return hn::ConcatEven(d, upper, load_some(d, from, span));
+}
+
 template <DType kType>
 void widen_runs(const Runs& runs, Rows out) {
   using Element = Storage<kType>;
   const int64_t length = runs.length, step = runs.element_stride;
+  if (step == 1) {
+    // The fields are copied because a store might otherwise change them, for all the compiler
+    // knows.
+    const int64_t whole = length / kLanes * kLanes, rest = length - whole, stride = runs.run_stride;
+    const Element* from = reinterpret_cast<const Element*>(runs.base) + runs.first;
+    for (int64_t r = 0, count = runs.runs; r < count; ++r) {
+      float* to = floats(out[r]);
+      const Element* run = from + r * stride;
+      HWY_UNROLL(1)
+      for (int64_t i = 0; i < whole; i += kLanes) hn::StoreU(LoadF32<kType>(run + i), DF(), to + i);
+      if (rest > 0) hn::StoreN(LoadF32<kType>(run + whole, rest), DF(), to + whole, rest);
+    }
+    return;
+  }
   for (int64_t r = 0; r < runs.runs; ++r) {
     const int64_t first = runs.first + r * runs.run_stride;
     const Element* from = reinterpret_cast<const Element*>(runs.base) + first;
     float* to = floats(out[r]);
     int64_t i = 0;
-    if (step == 1) {
-      HWY_UNROLL(2)
-      for (; i + kLanes <= length; i += kLanes) hn::StoreU(LoadF32<kType>(from + i), DF(), to + i);
-      if (i < length) hn::StoreN(LoadF32<kType>(from + i, length - i), DF(), to + i, length - i);
-      continue;
-    }
     if (kType == DType::bf16 && runs.in_pairs) {
       const bool upper = (first & 1) != 0;
       const auto* words = reinterpret_cast<const uint32_t*>(from - upper);
@@ -61,11 +77,9 @@ void widen_runs(const Runs& runs, Rows out) {
     }
     for (; i < length; i += kLanes) {
       const int64_t count = std::min(kLanes, length - i);
-      if (step == 2 && count == kLanes && i + kLanes < length) {
-        const StorageTag<kType> raw;
-        const auto even = hn::ConcatEven(raw, hn::LoadU(raw, from + 2 * i + kLanes),
-                                         hn::LoadU(raw, from + 2 * i));
-        hn::StoreU(ToF32<kType>(even), DF(), to + i);
+      if (step == 2) {
+        const auto even = load_even(StorageTag<kType>(), from + 2 * i, length - i);
+        store_some(ToF32<kType>(even), DF(), to + i, count);
       } else if constexpr (kType == DType::f32) {
         for (int64_t j = i; j < i + count; ++j) to[j] = from[j * step];
       } else {
@@ -113,10 +127,7 @@ void copy_runs(const Runs& runs, Rows out) {
       }
     } else if (step == 2) {
       for (int64_t i = 0; i < length; i += lanes) {
-        const int64_t left = 2 * (length - i) - 1;
-        const auto upper =
-            left > lanes ? load_some(d, from + 2 * i + lanes, left - lanes) : hn::Zero(d);
-        const auto even = hn::ConcatEven(d, upper, load_some(d, from + 2 * i, left));
+        const auto even = load_even(d, from + 2 * i, length - i);
         store_some(hn::Xor(even, hn::Set(d, kFlippedBits)), d, to + i, length - i);
       }
     } else {

@@ -293,6 +293,12 @@ class ProductKernel final : public Kernel {
           input->matrix(frame.buffers, place.origin) + item.row * tile.addend_stride + block.index;
     }
 
+    Streams streams;
+    if (last || (b_.sums_in_output && item.rows > kFewRows)) {
+      finisher_.locate_streams(frame.buffers, place.origin,
+                               {item.row, item.rows, block.index, block.indices}, streams);
+    }
+
     for (int64_t start = 0, next_prefetch = 0; start < item.rows; start += b_.rows_per_band) {
       const int64_t end = std::min(item.rows, start + b_.rows_per_band);
       float* band_sums =
@@ -311,7 +317,7 @@ class ProductKernel final : public Kernel {
         }
         tile.rows = rows.data, tile.row_stride = rows.stride, tile.row_count = strip.indices;
         multiply_strip(tile, lanes, band_sums + (r - start) * tile.sum_stride,
-                       addend ? addend + r * tile.addend_stride : nullptr);
+                       addend ? addend + r * tile.addend_stride : nullptr, streams, r);
       }
       if (last) {
         finisher_.finish(frame, place.origin,
@@ -321,7 +327,8 @@ class ProductKernel final : public Kernel {
     }
   }
 
-  void multiply_strip(Tile& tile, const ReadyLanes& ready, float* sums, const float* addend) const {
+  void multiply_strip(Tile& tile, const ReadyLanes& ready, float* sums, const float* addend,
+                      const Streams& streams, int64_t row) const {
     for (int64_t lane = 0; lane < ready.words; lane += tile_lanes_) {
       const bool in_tail = lane >= ready.tail_start;
       const Lanes& lanes = in_tail ? ready.tail : ready.lanes;
@@ -332,20 +339,10 @@ class ProductKernel final : public Kernel {
       tile.lane_count = std::min(tile_lanes_, ready.words - lane);
       tile.sums = sums + lane;
       tile.addend = addend ? addend + lane : nullptr;
-      if (b_.prefetches_sums) prefetch_sums(tile);
+      // A tile touches these only at its end, so there is time to fetch them first.
+      streams.prefetch(row, tile.row_count, lane, tile.lane_count);
       (in_tail ? *tail_kernels_ : kernels_)
           .of[tile.row_count - 1][(tile.lane_count - 1) >> vector_shift_](tile);
-    }
-  }
-
-  // A tile stores only at its end, so there is time to fetch the lines first.
-  static void prefetch_sums(const Tile& tile) {
-    const bool other_addend = tile.addend && tile.addend != tile.sums && tile.addend_stride != 0;
-    for (int64_t r = 0; r < tile.row_count; ++r) {
-      for (int64_t lane = 0; lane < tile.lane_count; lane += 16) {
-        __builtin_prefetch(tile.sums + r * tile.sum_stride + lane, 0, 2);
-        if (other_addend) __builtin_prefetch(tile.addend + r * tile.addend_stride + lane, 0, 2);
-      }
     }
   }
 

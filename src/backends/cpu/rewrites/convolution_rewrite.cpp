@@ -56,7 +56,7 @@ class Rewrite {
     op_.kernel = kernel_of(conv_.arg(1));
     drop_awkward_quantisation(adjoint, depthwise);
     if (adjoint) make_forward();
-    const Expr sum = depthwise ? as_depthwise() : as_product();
+    const Expr sum = depthwise ? as_depthwise() : suits_winograd() ? as_winograd() : as_product();
     const Expr scale = cast(x_.scale, DType::f32) * by_channel(cast(w_.scale, DType::f32));
     return with_type(sum * scale, conv_.dtype());
   }
@@ -110,6 +110,39 @@ class Rewrite {
     const Expr weights =
         reshape(cast(w_.codes, DType::f32), {op_.groups, element_count(op_.kernel)});
     return make(op_, {x_.codes, materialise(swap_axes(weights, 0, 1))}, DType::f32, conv_.shape());
+  }
+
+  // The transformed weights are larger, which only enough pixels and channels repay.
+  bool suits_winograd() {
+    constexpr int64_t kLeastPixels = 36, kLeastChannels = 32;
+    const Dims ones = {1, 1};
+    const int64_t inputs = w_.codes.extent(1), outputs = w_.codes.extent(0);
+    return op_.kernel == Dims{3, 3} && op_.window.strides == ones && op_.window.dilations == ones &&
+           op_.groups == 1 && op_.channels_last && x_.codes.dtype() == DType::f32 &&
+           w_.codes.dtype() == DType::f32 && facts_.is_constant(w_.codes) && inputs % 16 == 0 &&
+           std::min(inputs, outputs) >= kLeastChannels &&
+           element_count(conv_.shape()) / outputs >= kLeastPixels;
+  }
+
+  Expr as_winograd() {
+    op_.method = Conv::Method::winograd;
+    constexpr float kTapsToPoints[4][3] = {{1, 0, 0}, {0.5, 0.5, 0.5}, {0.5, -0.5, 0.5}, {0, 0, 1}};
+    static const BlobPtr kTransform = [&] {
+      float both_axes[16][9];
+      for (int point = 0; point < 16; ++point) {
+        for (int tap = 0; tap < 9; ++tap) {
+          both_axes[point][tap] =
+              kTapsToPoints[point / 4][tap / 3] * kTapsToPoints[point % 4][tap % 3];
+        }
+      }
+      return copy_blob(both_axes, sizeof both_axes);
+    }();
+    const int64_t inputs = w_.codes.extent(1), outputs = w_.codes.extent(0);
+    const Expr taps = swap_axes(reshape(w_.codes, {outputs * inputs, 9}), 0, 1);
+    Expr points = ir::matmul(constant(conv_.graph(), kTransform, DType::f32, {16, 9}), taps);
+    points = swap_axes(reshape(points, {16, outputs, inputs}), 1, 2);
+    return make(op_, {x_.codes, packed_if_constant(points, DType::f32, op_.product, facts_)},
+                DType::f32, conv_.shape());
   }
 
   Expr as_product() {

@@ -4,6 +4,7 @@
 #include "backends/cpu/onednn/library.hpp"
 #include "backends/cpu/windows/stencil.hpp"
 #include "backends/cpu/windows/window_reader.hpp"
+#include "backends/cpu/windows/winograd.hpp"
 
 namespace plait::cpu {
 namespace windows {
@@ -113,6 +114,7 @@ KernelPtr make_convolution_kernel(const KernelRequest& request) {
   const ir::Conv::Method method = request.op<ir::Conv>().method;
   if (method == ir::Conv::Method::library) return onednn::make_convolution(request);
   if (method == ir::Conv::Method::depthwise) return windows::make_stencil_kernel(request);
+  if (method == ir::Conv::Method::winograd) return windows::make_winograd_kernel(request);
   return make_product_kernel(windows::product_of_convolution(request), matmul::machine_of(request));
 }
 

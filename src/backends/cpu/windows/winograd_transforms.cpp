@@ -1,0 +1,73 @@
+#include "backends/cpu/windows/winograd_transforms.hpp"
+
+#include "backends/cpu/kernels/simd.hpp"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/windows/winograd_transforms.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "backends/cpu/kernels/convert-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace plait::cpu::HWY_NAMESPACE {
+namespace {
+
+HWY_INLINE void to_points(VF& a, VF& b, VF& c, VF& e) {
+  const VF sum = hn::Add(b, c), difference = hn::Sub(c, b);
+  a = hn::Sub(a, c), e = hn::Sub(b, e), b = sum, c = difference;
+}
+
+// Leaves the two results in `a` and `b`.
+HWY_INLINE void from_points(VF& a, VF& b, VF c, VF e) {
+  a = hn::Add(hn::Add(a, b), c), b = hn::Sub(hn::Sub(b, c), e);
+}
+
+void transform_input(const float* const* pixels, int64_t channels, float* points,
+                     int64_t point_stride) {
+  for (int64_t c = 0; c < channels; c += kLanes) {
+    VF v[16];
+    HWY_UNROLL(16)
+    for (int i = 0; i < 16; ++i) v[i] = hn::LoadU(DF(), pixels[i] + c);
+    HWY_UNROLL(4)
+    for (int i = 0; i < 4; ++i) to_points(v[i], v[4 + i], v[8 + i], v[12 + i]);
+    HWY_UNROLL(4)
+    for (int i = 0; i < 16; i += 4) to_points(v[i], v[i + 1], v[i + 2], v[i + 3]);
+    HWY_UNROLL(16)
+    for (int i = 0; i < 16; ++i) hn::StoreU(v[i], DF(), points + i * point_stride + c);
+  }
+}
+
+void transform_output(const float* points, int64_t point_stride, int64_t channels, float* pixels,
+                      int64_t row_stride, int64_t pixel_stride) {
+  for (int64_t c = 0; c < channels; c += kLanes) {
+    VF v[16];
+    HWY_UNROLL(16)
+    for (int i = 0; i < 16; ++i) v[i] = hn::LoadU(DF(), points + i * point_stride + c);
+    HWY_UNROLL(4)
+    for (int i = 0; i < 4; ++i) from_points(v[i], v[4 + i], v[8 + i], v[12 + i]);
+    HWY_UNROLL(2)
+    for (int row = 0; row < 2; ++row) {
+      VF* line = v + 4 * row;
+      from_points(line[0], line[1], line[2], line[3]);
+      hn::StoreU(line[0], DF(), pixels + row * row_stride + c);
+      hn::StoreU(line[1], DF(), pixels + row * row_stride + pixel_stride + c);
+    }
+  }
+}
+
+}  // namespace
+
+windows::WinogradTransforms winograd_transforms() { return {transform_input, transform_output}; }
+
+}  // namespace plait::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace plait::cpu {
+
+windows::WinogradTransforms windows::winograd_transforms_of(Isa isa) {
+  return PLAIT_DISPATCH(isa, winograd_transforms)();
+}
+
+}  // namespace plait::cpu
+#endif
