@@ -1,6 +1,7 @@
 // The elementwise tile ops on f32.
 #include "backends/cpu/kernels/simd.hpp"
 #include "backends/cpu/kernels/tile_ops.hpp"
+#include "base/dims.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/kernels/tile_arithmetic.cpp"
@@ -54,26 +55,29 @@ struct Argument {
 
 class Prefetcher {
  public:
-  HWY_INLINE Prefetcher(const TileOp& op, const Place* places, int64_t r) {
-    for (int s = 0; s < 2 && op.prefetches[s].place >= 0; ++s) {
-      const auto& [place, lane_bytes, ahead] = op.prefetches[s];
-      rows_[s] = {places[place].at + r * places[place].row_step + ahead, lane_bytes};
+  HWY_INLINE Prefetcher(const TileOp& op, const Place* places)
+      : active_(op.prefetches[0].place >= 0) {
+    for (int s = 0; s < 2 && active_; ++s) {
+      const auto& [place, lane_bytes, ahead] = op.prefetches[op.prefetches[s].place >= 0 ? s : 0];
+      tiles_[s] = {places[place].at + ahead, places[place].row_step};
+      lane_bytes_[s] = lane_bytes;
     }
   }
 
   template <int64_t kCount>
-  HWY_INLINE void Fetch(int64_t first) const {
-    HWY_UNROLL(2)
-    for (const Place& row : rows_) {
-      if (row.row_step == 0) return;
-      HWY_UNROLL(4)
-      for (int64_t lane = 0; lane < kCount; lane += 16)
-        __builtin_prefetch(row.row<char>(first + lane), 0, 2);
+  HWY_INLINE void Fetch(int64_t r, int64_t first) const {
+    if (!active_) return;
+    HWY_UNROLL(8)
+    for (int64_t line = 0; line < 2 * ceil_div(kCount, 16); ++line) {
+      const int64_t s = line % 2;
+      __builtin_prefetch(tiles_[s].row<char>(r) + (first + line / 2 * 16) * lane_bytes_[s], 0, 2);
     }
   }
 
  private:
-  Place rows_[2];  // Each steps by lanes.
+  bool active_;
+  Place tiles_[2];
+  int64_t lane_bytes_[2] = {};
 };
 
 template <class Function, int kArity, Splats kSplats, int kUnroll>
@@ -91,15 +95,16 @@ void Map(const TileOp& op, const Place* places, int64_t rows, int64_t lanes) {
     lanes *= rows;
     rows = 1;
   }
+  const Prefetcher prefetcher(op, places);
+  const int64_t rest = lanes % kLanes;
   for (int64_t r = 0; r < rows; ++r) {
     const Argument<kVectorA> a(first, r);
     const Argument<kVectorB> b(second, r);
     const Argument<kVectorC> c(third, r);
     float* out = to.row<float>(r);
-    const Prefetcher prefetcher(op, places, r);
     int64_t i = 0;
     for (; i + kUnroll * kLanes <= lanes; i += kUnroll * kLanes) {
-      prefetcher.Fetch<kUnroll * kLanes>(i);
+      prefetcher.Fetch<kUnroll * kLanes>(r, i);
       VF results[kUnroll];
       HWY_UNROLL(4)
       for (int u = 0; u < kUnroll; ++u) {
@@ -110,9 +115,14 @@ void Map(const TileOp& op, const Place* places, int64_t rows, int64_t lanes) {
       for (int u = 0; u < kUnroll; ++u) hn::StoreU(results[u], DF(), out + i + u * kLanes);
     }
     HWY_UNROLL(1)
-    for (; i < lanes; i += kLanes) {
-      const int64_t n = lanes - i;
-      hn::StoreN(Function::Apply(a.Part(i, n), b.Part(i, n), c.Part(i, n)), DF(), out + i, n);
+    for (; kUnroll > 1 && i + kLanes <= lanes; i += kLanes) {
+      prefetcher.Fetch<kLanes>(r, i);
+      hn::StoreU(Function::Apply(a.Whole(i), b.Whole(i), c.Whole(i)), DF(), out + i);
+    }
+    if (rest > 0) {
+      prefetcher.Fetch<kLanes>(r, i);
+      hn::StoreN(Function::Apply(a.Part(i, rest), b.Part(i, rest), c.Part(i, rest)), DF(), out + i,
+                 rest);
     }
   }
 }

@@ -31,37 +31,72 @@ struct Combiner {
     return kProduct ? hn::MulAdd(x, hn::LoadN(DF(), b, count), total) : Join(x, total);
   }
 
+  // The first four lanes of the result join all blocks of four.
+  static HWY_INLINE VF AcrossBlocks(VF v) {
+    if constexpr (kLanes > 8) v = Join(v, hn::ConcatUpperUpper(DF(), v, v));
+    if constexpr (kLanes > 4) v = Join(v, hn::SwapAdjacentBlocks(v));
+    return v;
+  }
   // Lane 0 of the result joins all lanes.
   static HWY_INLINE VF Across(VF v) {
-    const DF d;
-    if constexpr (kLanes > 8) v = Join(v, hn::ConcatUpperUpper(d, v, v));
-    if constexpr (kLanes > 4) v = Join(v, hn::SwapAdjacentBlocks(v));
+    v = AcrossBlocks(v);
     v = Join(v, hn::Shuffle1032(v));
     return Join(v, hn::Shuffle2301(v));
+  }
+  // Lane u of the result joins all lanes of v[u].
+  static HWY_INLINE VF AcrossFour(const VF (&v)[4]) {
+    const DF d;
+    const hn::Repartition<double, DF> pairs;
+    const auto low = hn::BitCast(
+        pairs, Join(hn::InterleaveLower(d, v[0], v[1]), hn::InterleaveUpper(d, v[0], v[1])));
+    const auto high = hn::BitCast(
+        pairs, Join(hn::InterleaveLower(d, v[2], v[3]), hn::InterleaveUpper(d, v[2], v[3])));
+    return AcrossBlocks(Join(hn::BitCast(d, hn::InterleaveLower(pairs, low, high)),
+                             hn::BitCast(d, hn::InterleaveUpper(pairs, low, high))));
   }
 };
 
 template <Fn kFn, bool kProduct>
 void AlongLanes(const TileOp& op, const Place* places, int64_t rows, int64_t lanes) {
   using C = Combiner<kFn, kProduct>;
+  const DF d;
   float* totals = places[op.to].row<float>(0);
   const Place first = places[op.from[0]], second = places[op.from[kProduct]];
-  for (int64_t r = 0; r < rows; ++r) {
-    const float *a = first.row<const float>(r), *b = second.row<const float>(r);
-    VF total = C::Identity();
-    int64_t i = 0;
-    if (lanes >= 4 * kLanes) {
-      VF parts[4] = {total, total, total, total};
-      for (; i + 4 * kLanes <= lanes; i += 4 * kLanes) {
-        HWY_UNROLL(4)
-        for (int u = 0; u < 4; ++u) {
-          parts[u] = C::Take(parts[u], a + i + u * kLanes, b + i + u * kLanes);
-        }
-      }
-      total = C::Join(C::Join(parts[0], parts[1]), C::Join(parts[2], parts[3]));
+  const int64_t whole = lanes / kLanes * kLanes;
+  int64_t r = 0;
+  // Short rows are joined four at a time, which shares most of the shuffles.
+  for (; lanes < 16 * kLanes && r + 4 <= rows; r += 4) {
+    VF parts[4];
+    HWY_UNROLL(4)
+    for (int u = 0; u < 4; ++u) {
+      parts[u] = C::Take(C::Identity(), first.row<const float>(r + u) + whole,
+                         second.row<const float>(r + u) + whole, lanes - whole);
     }
     HWY_UNROLL(1)
-    for (; i < lanes; i += kLanes) total = C::Take(total, a + i, b + i, lanes - i);
+    for (int64_t i = 0; i < whole; i += kLanes) {
+      HWY_UNROLL(4)
+      for (int u = 0; u < 4; ++u) {
+        parts[u] = C::Take(parts[u], first.row<const float>(r + u) + i,
+                           second.row<const float>(r + u) + i);
+      }
+    }
+    const hn::Full128<float> four;
+    const VF before = hn::ResizeBitCast(d, hn::LoadU(four, totals + r));
+    hn::StoreU(hn::ResizeBitCast(four, C::Join(C::AcrossFour(parts), before)), four, totals + r);
+  }
+  for (; r < rows; ++r) {
+    const float *a = first.row<const float>(r), *b = second.row<const float>(r);
+    VF parts[4] = {C::Take(C::Identity(), a + whole, b + whole, lanes - whole), C::Identity(),
+                   C::Identity(), C::Identity()};
+    int64_t i = 0;
+    for (; i + 4 * kLanes <= whole; i += 4 * kLanes) {
+      HWY_UNROLL(4)
+      for (int u = 0; u < 4; ++u)
+        parts[u] = C::Take(parts[u], a + i + u * kLanes, b + i + u * kLanes);
+    }
+    HWY_UNROLL(1)
+    for (; i < whole; i += kLanes) parts[1] = C::Take(parts[1], a + i, b + i);
+    const VF total = C::Join(C::Join(parts[0], parts[1]), C::Join(parts[2], parts[3]));
     totals[r] = hn::GetLane(C::Join(C::Across(total), Splat(totals[r])));
   }
 }
