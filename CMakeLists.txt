@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(plait VERSION 0.1.0 LANGUAGES C CXX)
 
 option(PLAIT_BUILD_TESTS "Build the tests, the examples and the benchmarks" OFF)
+option(PLAIT_BUILD_PYTHON "Build the Python package" OFF)
 set(PLAIT_SANITIZE "" CACHE STRING "Sanitizers to build with, as given to -fsanitize=")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -33,6 +34,9 @@ find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 add_subdirectory(src)
 include(cmake/install.cmake)
+if(PLAIT_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
 
 if(PLAIT_BUILD_TESTS)
   enable_testing()

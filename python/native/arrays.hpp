@@ -1,0 +1,40 @@
+// Python's DLPack arrays as Plait tensors, without copies.
+#pragma once
+
+#include <dlpack/dlpack.h>
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include <plait/plait.hpp>
+
+namespace plait::python {
+
+namespace nb = nanobind;
+
+struct Array {
+  Tensor tensor;  // With an unknown dtype if Plait has none for the array's.
+  DLDevice device;
+};
+
+// Reads arrays, whose memory and description stay valid while the reader and the objects live.
+class ArrayReader {
+ public:
+  // Empty if `object` is not an array, or is read-only and `writable` is set.
+  std::optional<Array> read(nb::handle object, bool writable);
+  // The stream that the framework of the arrays read so far is using on `device`.
+  void* current_stream(DLDevice device) const;
+
+ private:
+  nb::handle type_;  // The last type that was read, and its direct interface if it has one.
+  const DLPackExchangeAPI* exchange_ = nullptr;
+  std::vector<nb::ndarray<nb::ro>> imported_;
+};
+
+DLDevice parse_device(std::string_view name);
+// Keeps a host array alive for as long as Plait reads its bytes.
+plait_bytes borrow_bytes(nb::handle array);
+// An uninitialised host array of any Plait type. A 4-bit type gives packed bytes.
+nb::object empty_array(const std::vector<int64_t>& shape, const std::vector<int64_t>& strides,
+                       plait_dtype dtype);
+
+}  // namespace plait::python

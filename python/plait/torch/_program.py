@@ -1,0 +1,89 @@
+"""Translated ops, gathered into one graph and compiled."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from .. import _native
+from .._native import Runtime
+from .._plan import as_settings
+from ._emitter import Emitter, Value
+from ._tensors import DTYPE_NAMES, conform, plain, recipe_for
+
+_shared_runtime = functools.cache(Runtime)
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """The `options` of torch.compile. Those that are not named here go to Plait's compiler."""
+
+    freeze: bool = False
+    runtime: Runtime | str = "omp"
+    threads: int = 0
+    compiler: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+    @staticmethod
+    def parse(options: Mapping[str, Any] | None) -> "Settings":
+        rest = dict(options or {})
+        own = {name: rest.pop(name) for name in ("freeze", "runtime", "threads") if name in rest}
+        return Settings(**own, compiler=as_settings(rest))
+
+
+class Program:
+    def __init__(self) -> None:
+        self.graph = _native.Graph()
+        self.symbols: dict[str, int] = {}
+        """The example value of each dimension."""
+        self.bounds: dict[str, tuple[int, int]] = {}
+        self._inputs: list[int] = []
+        self._outputs: list[int] = []
+        self._op_count = 0
+
+    def add_ops(self, name: str, emitter: Emitter) -> None:
+        self.symbols |= emitter.symbols
+        for kind, inputs, outputs, attributes in emitter.ops:
+            for output in outputs:
+                if output.dtype:
+                    self.graph.add_tensor(output.id, "", DTYPE_NAMES[output.dtype], None, None)
+            self.graph.add_op(
+                self._op_count, name, kind, inputs, [output.id for output in outputs], attributes
+            )
+            self._op_count += 1
+
+    def add_input(self, value: Value, name: str, example: torch.Tensor) -> None:
+        self._describe(value, name, example)
+        self._inputs.append(value.id)
+
+    def add_output(self, value: Value, name: str, example: torch.Tensor) -> None:
+        """Call this after add_ops, which describes the value more loosely."""
+        self._describe(value, name, example)
+        self._outputs.append(value.id)
+
+    def add_constant(self, value: Value, name: str, data: torch.Tensor) -> None:
+        """Plait reads `data` in place, so it must not change."""
+        data = data.detach().cpu()
+        self._describe(value, name, data)
+        self.graph.set_data(value.id, data, False)
+
+    def compile(self, device: torch.device, settings: Settings) -> _native.Runner:
+        for name, example in self.symbols.items():
+            self.graph.add_dimension(name, *self.bounds.get(name, (0, 2**48)), example)
+        self.graph.set_ports(self._inputs, self._outputs)
+        if device.type == "cuda" and torch.backends.cuda.matmul.fp32_precision == "tf32":
+            self.graph.set_fpmath("tf32", False)
+        threads = settings.threads or torch.get_num_threads()
+        runtime = settings.runtime
+        if isinstance(runtime, str):
+            runtime = _shared_runtime(runtime, settings.threads if runtime == "omp" else threads)
+        options = {"device": str(device), "nthr": str(1 if settings.runtime == "seq" else threads)}
+        plan = self.graph.compile(options | dict(settings.compiler), runtime)
+        runner = _native.Runner(plan, runtime, recipe_for(str(device)), conform)
+        runner.profiling = settings.compiler.get("profile") == "true"
+        return runner
+
+    def _describe(self, value: Value, name: str, example: torch.Tensor) -> None:
+        shape, strides = plain(example.shape, self.symbols), plain(example.stride(), self.symbols)
+        self.graph.add_tensor(value.id, name, DTYPE_NAMES[example.dtype], shape, strides)

@@ -1,0 +1,304 @@
+"""Matrix products, attention, normalisation, convolution, pooling and resize."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from .._emitter import Emitter, Result, Rule, Scalar, Value, require, rule
+
+_NCX: dict[str, Any] = {"data_format": "NCX"}
+
+
+def _given(*values: Value | None) -> list[Value]:
+    return [value for value in values if value is not None]
+
+
+def _require_real(x: Value) -> None:
+    require(x.is_real, "sums of integers would be rounded to f32")
+
+
+@rule("mm bmm mv dot")
+def _matmul(e: Emitter, a: Value, b: Value) -> Value:
+    _require_real(a)
+    return e("MatMul", a, b)
+
+
+@rule("addmm baddbmm addmv")
+def _addmm(e: Emitter, bias: Value, a: Value, b: Value, beta: Scalar, alpha: Scalar) -> Value:
+    _require_real(a)
+    if alpha == 1 and beta == 1:
+        return e("MatMul", a, b, bias)
+    product = e("Multiply", e("MatMul", a, b, dtype=torch.float32), alpha)
+    return product if beta == 0 else e("Add", product, e("Multiply", e.f32(bias), beta))
+
+
+def _attend(
+    e: Emitter,
+    kind: str,
+    count: int,
+    inputs: list[Value],
+    seed: Value | None,
+    dropout: float,
+    causal: bool,
+    scale: Any,
+) -> list[Value]:
+    random = (seed, 1) if seed else ()
+    return e.multiple(
+        kind,
+        count,
+        *inputs,
+        *random,
+        dropout=dropout,
+        causal="top_left" if causal else "none",
+        scale=scale,
+    )
+
+
+@rule("plait::attention")
+def _attention(
+    e: Emitter, q: Value, k: Value, v: Value, mask: Value | None, seed: Value | None, *rest: Any
+) -> Result:
+    y, stats = _attend(e, "ScaledDotProductAttention", 2, _given(q, k, v, mask), seed, *rest[:3])
+    return y, e.reshape(stats, e.out[1].shape)
+
+
+@rule("plait::attention_backward")
+def _attention_backward(
+    e: Emitter,
+    q: Value,
+    k: Value,
+    v: Value,
+    y: Value,
+    stats: Value,
+    dy: Value,
+    mask: Value | None,
+    *rest: Any,
+) -> Result:
+    inputs = _given(q, k, v, y, e.reshape(stats, [*stats.shape, 1]), dy, mask)
+    return _attend(e, "ScaledDotProductAttentionBackward", len(e.out), inputs, *rest[:4])
+
+
+@rule("_scaled_dot_product_flash_attention_for_cpu")
+def _flash(
+    e: Emitter,
+    q: Value,
+    k: Value,
+    v: Value,
+    dropout: float,
+    causal: bool,
+    mask: Value | None,
+    scale: Any,
+) -> Result:
+    return _attention(e, q, k, v, mask, None, dropout, causal, scale)
+
+
+@rule("_scaled_dot_product_flash_attention_for_cpu_backward")
+def _flash_backward(e: Emitter, dy: Value, *rest: Any) -> Result:
+    q, k, v, y, stats, dropout, causal, mask, scale = rest
+    return _attention_backward(e, q, k, v, y, stats, dy, mask, None, dropout, causal, scale)
+
+
+def _affine(e: Emitter, gamma: Value | None, beta: Value | None) -> list[Value]:
+    if beta and not gamma:
+        gamma = e.fill(1, beta.shape, torch.float32)
+    return _given(gamma, beta)
+
+
+def _with_statistics(e: Emitter, results: list[Value], epsilon: float) -> Result:
+    y, mean, variance = results
+    shape = e.out[1].shape
+    return y, e.reshape(mean, shape), e.reshape(e("Rsqrt", e("Add", variance, epsilon)), shape)
+
+
+@rule("native_layer_norm")
+def _layer_norm(
+    e: Emitter, x: Value, shape: list[Any], gamma: Value | None, beta: Value | None, epsilon: float
+) -> Result:
+    results = e.multiple(
+        "LayerNorm", 3, x, *_affine(e, gamma, beta), begin_norm_axis=-len(shape), epsilon=epsilon
+    )
+    return _with_statistics(e, results, epsilon)
+
+
+@rule("native_group_norm")
+def _group_norm(
+    e: Emitter, x: Value, gamma: Value | None, beta: Value | None, *rest: Any
+) -> Result:
+    groups, epsilon = rest[-2:]
+    results = e.multiple(
+        "GroupNorm", 3, x, *_affine(e, gamma, beta), groups=groups, epsilon=epsilon, **_NCX
+    )
+    return _with_statistics(e, results, epsilon)
+
+
+@rule("_native_batch_norm_legit_no_training")
+def _batch_norm(
+    e: Emitter,
+    x: Value,
+    gamma: Value | None,
+    beta: Value | None,
+    mean: Value,
+    variance: Value,
+    _: float,
+    epsilon: float,
+) -> Result:
+    gamma = gamma or e.fill(1, mean.shape, torch.float32)
+    beta = beta or e.fill(0, mean.shape, torch.float32)
+    y = e("BatchNormInference", x, gamma, beta, mean, variance, epsilon=epsilon, **_NCX)
+    return y, *(e.fill(0, unused.shape, unused.dtype) for unused in e.out[1:])
+
+
+def _per_axis(values: Sequence[Any], count: int) -> list[Any]:
+    return list(values) * count if len(values) == 1 else list(values)
+
+
+def _window(
+    axes: int, stride: Sequence[Any], padding: Sequence[Any], **lists: Sequence[Any]
+) -> dict[str, Any]:
+    lists |= {"strides": stride, "pads_begin": padding, "pads_end": padding}
+    return {name: _per_axis(values, axes) for name, values in lists.items()} | _NCX
+
+
+def _convolution_attributes(w: Value, *args: Any) -> dict[str, Any]:
+    stride, padding, dilation, transposed, _, groups = args
+    _require_real(w)
+    window = _window(w.rank - 2, stride, padding, dilations=dilation)
+    return window | {"groups": groups, "weights_format": "IOX" if transposed else "OIX"}
+
+
+@rule("convolution")
+def _convolution(e: Emitter, x: Value, w: Value, bias: Value | None, *args: Any) -> Value:
+    attributes = _convolution_attributes(w, *args)
+    if not args[3]:
+        return e("Convolution", *_given(x, w, bias), **attributes)
+    return e(
+        "ConvTranspose",
+        *_given(x, w, bias),
+        output_padding=_per_axis(args[4], w.rank - 2),
+        **attributes,
+    )
+
+
+@rule("convolution_backward")
+def _convolution_backward(e: Emitter, dy: Value, x: Value, w: Value, _: Any, *args: Any) -> Result:
+    attributes = _convolution_attributes(w, *args[:-1])
+    if args[3]:
+        dx = e("ConvTransposeBackwardData", dy, w, **attributes)
+        require(
+            all(
+                p < s
+                for p, s in zip(_per_axis(args[4], w.rank - 2), attributes["strides"], strict=True)
+            ),
+            "the output padding is as large as the stride",
+        )
+    else:
+        dx = e("ConvolutionBackwardData", dy, w, dst_shape=x.shape, **attributes)
+    kind = "ConvTransposeBackwardWeights" if args[3] else "ConvolutionBackwardWeights"
+    return dx, e(kind, x, dy, weights_shape=w.shape, **attributes), e("BiasAddBackward", dy, **_NCX)
+
+
+def _pool(
+    e: Emitter, kind: str, axes: int, inputs: list[Value], window: Sequence[Any], **attributes: Any
+) -> Value:
+    kernel, stride, padding, *dilation = window
+    _require_real(inputs[0])
+    attributes |= _window(
+        axes, stride or kernel, padding, kernel=kernel, **{"dilations": d for d in dilation}
+    )
+    if inputs[0].rank == axes + 2:
+        return e(kind, *inputs, **attributes)
+    y = e(kind, *(e.reshape(x, [1, *x.shape]) for x in inputs), **attributes)
+    return e.reshape(y, (e.out if isinstance(e.out, torch.Tensor) else e.out[0]).shape)
+
+
+def _rounding(ceil: bool) -> str:
+    return "ceil_inside" if ceil else "floor"
+
+
+def _register_pooling(axes: int) -> None:
+    @rule(f"max_pool{axes}d_with_indices")
+    def maximum(e: Emitter, x: Value, *args: Any) -> Result:
+        return _pool(e, "MaxPool", axes, [x], args[:4], rounding_type=_rounding(args[4])), None
+
+    @rule(f"avg_pool{axes}d")
+    def average(e: Emitter, x: Value, *args: Any) -> Value:
+        *window, ceil, count_padding, divisor = args
+        require(divisor is None, "it overrides the divisor")
+        return _pool(
+            e,
+            "AvgPool",
+            axes,
+            [x],
+            window,
+            rounding_type=_rounding(ceil),
+            exclude_pad=not count_padding,
+        )
+
+    @rule(f"avg_pool{axes}d_backward")
+    def average_backward(e: Emitter, dy: Value, x: Value, *args: Any) -> Value:
+        *window, _, count_padding, divisor = args
+        require(divisor is None, "it overrides the divisor")
+        shape = [1, *x.shape][-axes - 2 :]
+        return _pool(
+            e, "AvgPoolBackward", axes, [dy], window, src_shape=shape, exclude_pad=not count_padding
+        )
+
+    def even_window(x: Value, sizes: Sequence[Any]) -> list[Any]:
+        pairs = list(zip(x.shape[-axes:], sizes, strict=True))
+        even = all(
+            statically_known_true(size > 0) and statically_known_true(n % size == 0)
+            for n, size in pairs
+        )
+        require(even, "its windows differ in size")
+        return [[n // size for n, size in pairs], [], [0], False, True, None]
+
+    rule(f"_adaptive_avg_pool{axes}d")(lambda e, x, sizes: average(e, x, *even_window(x, sizes)))
+    rule(f"_adaptive_avg_pool{axes}d_backward")(
+        lambda e, dy, x: average_backward(e, dy, x, *even_window(x, dy.shape[-axes:]))
+    )
+
+
+_register_pooling(2)
+_register_pooling(3)
+rule("plait::max_pool_backward")(
+    lambda e, dy, x, axes, *window: _pool(e, "MaxPoolBackward", axes, [x, dy], window[:4])
+)
+
+
+def _resize(backward: bool) -> Rule:
+    def resize(
+        e: Emitter,
+        x: Value,
+        sizes: list[Any],
+        scales: list[float],
+        mode: str,
+        align_corners: bool,
+        antialias: bool,
+        *_: Any,
+    ) -> Value:
+        coordinates = (
+            "align_corners"
+            if align_corners
+            else "asymmetric"
+            if mode == "nearest"
+            else "half_pixel"
+        )
+        inputs = (e.fill(0, e.out.shape, e.out.dtype), x) if backward else (x,)
+        return e(
+            "InterpolateBackward" if backward else "Interpolate",
+            *inputs,
+            sizes=x.shape[2:] if backward else sizes,
+            mode=mode.removesuffix("-exact"),
+            coordinate_transformation_mode=coordinates,
+            coordinate_scales=scales or None,
+            antialias=antialias,
+            **_NCX,
+        )
+
+    return resize
+
+
+rule("plait::resize")(_resize(backward=False))
+rule("plait::resize_backward")(_resize(backward=True))

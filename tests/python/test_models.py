@@ -1,0 +1,87 @@
+"""Whole models through torch.compile and export."""
+
+import models
+import pytest
+import torch
+
+import plait
+import plait.torch
+
+
+def close(actual, expected, tolerance=2e-4):
+    torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize("build", models.ALL)
+@torch.no_grad()
+def test_runs_whole_and_matches_eager(build):
+    model, inputs = build()
+    with plait.torch.report() as report:
+        actual = torch.compile(model.eval(), backend="plait", fullgraph=True)(**inputs)
+    close(actual[0], model(**inputs)[0])
+    assert report.left_to_pytorch == []
+    (partition,) = report.partitions
+    assert build is models.resnet or "attention" in partition.explain()
+
+
+@pytest.mark.parametrize("build", [models.bert, models.resnet])
+@torch.no_grad()
+def test_frozen_matches_eager(build):
+    model, inputs = build()
+    compiled = torch.compile(model.eval(), backend="plait", options={"freeze": True})
+    close(compiled(**inputs)[0], model(**inputs)[0])
+
+
+@torch.no_grad()
+def test_autocast_is_as_accurate_as_eager():
+    model, inputs = models.llama()
+    exact = model.eval()(**inputs).logits
+    with torch.autocast("cpu", torch.bfloat16), plait.torch.report() as report:
+        actual = torch.compile(model, backend="plait")(**inputs).logits
+        eager = model(**inputs).logits
+    assert actual.dtype == torch.bfloat16
+    assert report.left_to_pytorch == []
+    assert (actual - exact).norm() < 1.5 * (eager - exact).norm()
+
+
+@pytest.mark.parametrize("cache", ["dynamic", "static"])
+def test_greedy_generation_gives_the_same_tokens(cache):
+    model, inputs = models.llama()
+    settings = {
+        "input_ids": inputs["input_ids"][:1],
+        "max_new_tokens": 8,
+        "min_new_tokens": 8,
+        "do_sample": False,
+        "cache_implementation": cache,
+    }
+    expected = model.eval().generate(**settings)
+    model.forward = torch.compile(model.forward, backend="plait")
+    with plait.torch.report() as report:
+        assert torch.equal(model.generate(**settings), expected)
+    assert report.partitions
+    assert report.left_to_pytorch == []
+
+
+@pytest.mark.parametrize("build", [models.llama, models.resnet])
+def test_gradients_match_eager(build):
+    model, inputs = build()
+    with plait.torch.report() as report:
+        loss = torch.compile(model, backend="plait")(**inputs).logits.square().mean()
+        actual = torch.autograd.grad(loss, model.parameters())
+    close(actual, torch.autograd.grad(model(**inputs).logits.square().mean(), model.parameters()))
+    assert report.left_to_pytorch == []
+
+
+def test_export_names_its_ports_and_dimensions(tmp_path):
+    model, inputs = models.bert()
+    axes = {0: torch.export.Dim("batch", max=64), 1: torch.export.Dim("length", max=512)}
+    path = tmp_path / "bert.plait"
+    plait.torch.export(
+        model.eval(), (), path, kwargs=inputs, dynamic_shapes=dict.fromkeys(inputs, axes)
+    )
+    plan = plait.load(path)
+    assert [port.name for port in plan.inputs] == ["input_ids", "attention_mask"]
+    assert [port.name for port in plan.outputs] == ["last_hidden_state", "pooler_output"]
+    assert sorted(plan.dimensions) == ["batch", "length"]
+    for other in (models.tokens(3, 17), models.tokens(1, 4)):
+        close(plan(**other), list(model(**other).values()))
