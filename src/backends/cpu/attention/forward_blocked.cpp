@@ -6,7 +6,7 @@
 namespace plait::cpu::attention {
 namespace {
 
-constexpr int64_t kTileKeys = 128;
+constexpr int64_t kTileKeys = 96;
 // The blocks of an item share each tile of K and V, while their own state fits the second cache.
 constexpr int64_t kMaxItemBlocks = 8, kItemStateBytes = 256 << 10;
 
@@ -34,7 +34,8 @@ class BlockedForward final : public Forward {
     weights_.reserve(tile_keys_, width_, slot_);
     // Rows far apart share few cache sets, which V's walk down its columns cannot afford.
     k_in_place_ = k.has_rows_of(DType::f32);
-    v_in_place_ = v.has_rows_of(DType::f32) && v.key_stride() % 64 != 0;
+    v_in_place_ = v.has_rows_of(DType::f32) && (v.key_stride() <= 128 || v.key_stride() % 128 != 0);
+    kv_stays_cached_ = keys * (k.depth() + v.depth()) * bits_of(k.operand().dtype) / 8 <= 512 << 10;
     const bool coarse = request.step.outputs[0].dtype != DType::f32 && !whole_rows_;
     exponentiate_ = in_pairs && weights_.empty() ? simd.exponentiate_paired
                     : coarse                     ? simd.exponentiate_coarse
@@ -47,6 +48,7 @@ class BlockedForward final : public Forward {
     Softmax softmax;
     Tile queries, sums;  // Both transposed.
     bool has_sums = false;
+    bool hopeful = true;  // Until its scores have once risen too fast.
   };
 
   // One tile of K and V, read when a block first needs it.
@@ -88,17 +90,12 @@ class BlockedForward final : public Forward {
       KeyTile tile{live & Span{key, next}};
       const Span next_keys = live & Span{next, next + tile_keys_};
       const bool last = next_keys.empty();
-      if (!last)
-        ahead.clear(), k.announce(site, next_keys, ahead), v.announce(site, next_keys, ahead);
+      if (key == first) announce_ends(site, unit, part, ahead);
+      if (!last) announce_tile(site, blocks_of(part), next_keys, ahead);
       for (size_t i = 0; i < blocks.size(); ++i) {
         Block& block = blocks[i];
         // With a single tile, the blocks take turns in memory that stays in the first cache.
         if (key == first) load(item, block, last ? 0 : i);
-        if (last) site.announce(output_, block.rows, {0, v.depth()}, ahead);
-        if (key == first && i + 1 < blocks.size())
-          announce_start(site, blocks[i + 1].rows, tile.keys, ahead);
-        if (last && i + 1 == blocks.size()) announce_item_after(site, unit, part, ahead);
-        modifier_.announce(site, block.rows, next_keys, ahead);
         block.for_each_piece(
             tile.keys, [&](Span rows, Span keys) { add_piece(item, block, rows, tile, keys); });
         if (!last) continue;
@@ -109,19 +106,29 @@ class BlockedForward final : public Forward {
     }
   }
 
-  void announce_start(Site& site, Span rows, Span keys, Lookahead& ahead) const {
-    site.announce(q, rows, {0, k.depth()}, ahead);
-    modifier_.announce(site, rows, keys, ahead);
+  void announce_tile(Site& site, Span blocks, Span keys, Lookahead& ahead) const {
+    for (int64_t i = blocks.end; i-- > blocks.begin;)
+      modifier_.announce(site, geometry.block(i), keys, ahead);
+    if (blocks.begin > 0 && kv_stays_cached_) return;
+    v.announce(site, keys, ahead);
+    k.announce(site, keys, ahead);
   }
 
-  // A task usually goes on to the next item.
-  void announce_item_after(const Site& site, int64_t unit, int64_t part, Lookahead& ahead) const {
+  // What this item writes, and what the next one, which a task usually goes on to, reads first.
+  void announce_ends(Site& site, int64_t unit, int64_t part, Lookahead& ahead) const {
+    if (splits_ > 1) return;
+    const Span own = blocks_of(part);
     if (blocks_of(++part).empty()) part = 0, ++unit;
-    if (unit == geometry.units || splits_ > 1) return;
-    Site next(geometry, simd, site.buffers, unit);
-    announce_start(next, geometry.block(blocks_of(part).begin), {0, tile_keys_}, ahead);
-    k.announce(next, {0, tile_keys_}, ahead);
-    v.announce(next, {0, tile_keys_}, ahead);
+    if (unit < geometry.units) {
+      Site next(geometry, simd, site.buffers, unit);
+      for (int64_t i = blocks_of(part).end; i-- > blocks_of(part).begin;) {
+        next.announce(q, geometry.block(i), {0, k.depth()}, ahead);
+      }
+      announce_tile(next, blocks_of(part), {0, tile_keys_}, ahead);
+    }
+    for (int64_t i = own.end; i-- > own.begin;) {
+      site.announce(output_, geometry.block(i), {0, v.depth()}, ahead);
+    }
   }
 
   void load(const Item& item, Block& block, size_t place) const {
@@ -157,12 +164,14 @@ class BlockedForward final : public Forward {
 
     const Multiply multiply = in_pairs ? simd.multiply_pairs : simd.multiply;
     const int64_t per_word = in_pairs ? 2 : 1;
-    const float scale =
-        item.modifier.compute(patch, block.ranges, survey, [&](const Finish& finish) {
-          multiply(tile.k.from(key), factor(block.queries).from(0, lane),
-                   ceil_div(k.depth(), per_word), scores, finish, item.ahead);
-        });
-    exponentiate_(scores, scale, running);
+    const auto product = [&](const Finish& finish) {
+      multiply(tile.k.from(key), factor(block.queries).from(0, lane), ceil_div(k.depth(), per_word),
+               scores, finish, item.ahead);
+    };
+    while (!exponentiate_(scores, item.modifier.compute(patch, block.ranges, survey, product),
+                          running, block.hopeful)) {
+      block.hopeful = false;
+    }
     if (!weights_.empty()) {
       if (whole_rows_) normalise(patch, running.sum);
       item.weights.apply_fully(patch);
@@ -177,7 +186,8 @@ class BlockedForward final : public Forward {
   }
 
   int64_t width_, tile_keys_, block_floats_, item_blocks_, blocks_offset_, scores_offset_;
-  bool k_in_place_, v_in_place_;
+
+  bool kv_stays_cached_, k_in_place_, v_in_place_;
   Exponentiate exponentiate_;
 };
 

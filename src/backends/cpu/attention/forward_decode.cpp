@@ -66,13 +66,14 @@ class DecodeForward final : public Forward {
       const Survey survey = modifier.survey(patch, ranges);
       if (!whole_rows_ && survey.is_negligible(softmax.maximum, rows.end)) continue;
       ahead.clear();
-      v.announce(site, keys, ahead);
+
       if (keys.end < all_live.end) {
         k.announce(site, all_live & Span{keys.end, keys.end + tile_keys_}, ahead);
       } else if (unit + 1 < geometry.units) {
         k.announce(Site(geometry, simd, frame.buffers, unit + 1),
                    all_live & Span{all_live.begin, all_live.begin + tile_keys_}, ahead);
       }
+      v.announce(site, keys, ahead);
       const float scale = modifier.compute(patch, ranges, survey, [&](const Finish& finish) {
         score(site, queries, keys, scores, finish, frame.slot, ahead);
       });

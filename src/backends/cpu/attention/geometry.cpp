@@ -16,6 +16,7 @@ Geometry::Geometry(const Dims& query_shape, int64_t key_count, AxisSet shared_ax
       head_axis = axis;
       heads = shape[axis];
     } else {
+      if (units == 1 && shape[axis] > 1) inner_unit_axis = axis;
       units *= shape[axis];
     }
   }

@@ -41,6 +41,7 @@ struct Geometry {
   int64_t keys, lanes;
   // With a single query, a group's heads take its place on the row axis.
   int last_axis, row_axis, head_axis = -1;
+  int inner_unit_axis = -1;  // The one that changes from a unit to the next.
   int64_t head_rows, heads = 1, units = 1, blocks;
 
  private:

@@ -64,9 +64,14 @@ bool Modifier::only_scales() const { return std::ranges::all_of(stages_, is_scal
 
 void Modifier::announce(Site& site, Span rows, Span keys, Lookahead& ahead) const {
   for (const Stage& stage : stages_) {
-    if ((stage.kind == Kind::add || stage.kind == Kind::mask) && !keys.empty()) {
-      site.announce(inputs_[stage.input], rows, keys, ahead);
-    }
+    if (stage.kind != Kind::add && stage.kind != Kind::mask) continue;
+    const Operand& mask = inputs_[stage.input];
+    // A small mask that the unit before this one also read is still in the cache.
+    const int axis = geometry_.inner_unit_axis;
+    const bool repeats = axis >= 0 && mask.strides[axis] == 0 && site.index[axis] > 0;
+    if (repeats && bytes_of(mask.dtype, geometry_.head_rows * geometry_.keys) <= 256 << 10)
+      continue;
+    site.announce(mask, rows, keys, ahead);
   }
 }
 

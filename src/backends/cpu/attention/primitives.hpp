@@ -103,8 +103,11 @@ struct Running {
   float* rescale;  // What the last tile shrank the earlier ones by.
 };
 
-// Turns scores, which still lack a positive `scale`, into exp(score - maximum).
-using Exponentiate = void (*)(const Tile& scores, float scale, const Running& running);
+// Turns scores, which still lack a positive `scale`, into exp(score - maximum). If `hopeful`, it
+// may keep the maximum of the earlier tiles, which saves a pass. Should that prove far too low, it
+// returns false, and the scores are lost.
+using Exponentiate = bool (*)(const Tile& scores, float scale, const Running& running,
+                              bool hopeful);
 
 struct RandomStream {
   uint64_t seed, offset;
@@ -125,7 +128,8 @@ struct ScoreOps {
   // Queries lie along the lanes. `coarse` is accurate enough for 16-bit results, and `paired` also
   // does what pair_rows does.
   Exponentiate exponentiate, exponentiate_coarse, exponentiate_paired;
-  Exponentiate exponentiate_rows;  // Each row is a query.
+  void (*exponentiate_rows)(const Tile& scores, float scale,
+                            const Running& running);  // Each row is a query.
   // tile = exp(tile * scale - lse[lane])
   void (*probabilities)(const Tile& tile, float scale, const float* lse);
   // tile = p * (tile * scale - delta[lane]) * result_scale

@@ -76,11 +76,13 @@ HWY_NOINLINE void MultiplyStrip(const Factor& a, const Factor& b, int64_t depth,
                                 const Finish& finish, Lookahead& ahead) {
   const DF d;
   const int64_t a_row = a.row_bytes, a_step = a.column_bytes, b_step = b.row_bytes;
+  int countdown = ahead.countdown;
   for (int64_t row = 0; row < c.rows; row += kRows) {
     VF sums[kRows][kVectors];
     HWY_UNROLL(32)
     for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = hn::Zero(d);
     const auto* from_a = static_cast<const std::byte*>(a.data) + row * a_row;
+    const auto* from_a3 = from_a + (kRows > 3 ? 3 * a_row : 0);
     const auto* from_b = static_cast<const std::byte*>(b.data);
     const auto add_one_depth = [&]() HWY_ATTR __attribute__((always_inline)) {
       VF columns[kVectors];
@@ -88,15 +90,17 @@ HWY_NOINLINE void MultiplyStrip(const Factor& a, const Factor& b, int64_t depth,
       for (int v = 0; v < kVectors; ++v) columns[v] = Kind::Load(from_b + v * Kind::kVectorBytes);
       HWY_UNROLL(8)
       for (int r = 0; r < kRows; ++r) {
-        const VF word = BroadcastWord(from_a + r * a_row);
+        const VF word = BroadcastWord((r < 3 ? from_a : from_a3) + r % 3 * a_row);
         HWY_UNROLL(4)
         for (int v = 0; v < kVectors; ++v) sums[r][v] = Kind::MulAdd(word, columns[v], sums[r][v]);
       }
-      from_a += a_step, from_b += b_step;
+      from_a += a_step, from_a3 += a_step, from_b += b_step;
+      // Left to itself, the compiler chains an addition for each row.
+      if constexpr (kRows > 3) asm("" : "+r"(from_a), "+r"(from_a3));
     };
     HWY_UNROLL(1)
     for (int64_t left = depth; left > 0; --left) {
-      ahead.step<kStreams ? LinesOf<Kind>(kVectors) : 1>();
+      ahead.step<kStreams ? LinesOf<Kind>(kVectors) : 1>(countdown);
       add_one_depth();
       if constexpr (!kStreams) {
         if (--left == 0) break;
@@ -123,6 +127,7 @@ HWY_NOINLINE void MultiplyStrip(const Factor& a, const Factor& b, int64_t depth,
       }
     }
   }
+  ahead.countdown = countdown;
 }
 
 template <class Kind, bool kStreams, size_t... kIndex>
@@ -172,6 +177,7 @@ HWY_NOINLINE void DotRows(const Factor& a, const Factor& b, int64_t vectors, con
                           const Finish& finish, Lookahead& ahead) {
   const DF d;
   constexpr int kParts = kLanes / kKeys;
+  int countdown = ahead.countdown;
 
   for (int64_t first = 0; first < c.lanes; first += kLanes) {
     VF parts[kRows][kParts];
@@ -188,7 +194,7 @@ HWY_NOINLINE void DotRows(const Factor& a, const Factor& b, int64_t vectors, con
       }
       HWY_UNROLL(1)
       for (int64_t v = 0; v < vectors; ++v) {
-        ahead.step<LinesOf<Kind>(kKeys)>();
+        ahead.step<LinesOf<Kind>(kKeys)>(countdown);
         VF values[kKeys];
         HWY_UNROLL(4)
         for (int k = 0; k < kKeys; ++k) {
@@ -222,6 +228,7 @@ HWY_NOINLINE void DotRows(const Factor& a, const Factor& b, int64_t vectors, con
       hn::StoreU(sum, d, to);
     }
   }
+  ahead.countdown = countdown;
 }
 
 template <class Kind>

@@ -33,7 +33,7 @@ HWY_INLINE VF Power(VF x) {
                            0.00186713057f),
       x);
 #else
-  return Exp2(x);
+  return Exp2(AtMost(x, 128));
 #endif
 }
 
@@ -115,15 +115,19 @@ HWY_INLINE Shift ShiftFor(VF old_maximum, VF tile_maximum, float scale) {
           finite(hn::Max(tile_maximum, hn::Mul(old_maximum, Splat(1 / scale))))};
 }
 
-template <bool kCoarse, bool kPaired, int kVectors>
-HWY_INLINE void ExponentiateVectors(const Tile& scores, float scale, const Running& running) {
+// Up to this size, multiplying a shift separately from the scores costs no accuracy that matters.
+HWY_INLINE bool IsModerate(VF x) { return hn::AllTrue(DF(), hn::Lt(hn::Abs(x), Splat(1000))); }
+
+// Raises the running maxima to the tile's, and gives what is to be taken from each scaled score.
+template <int kVectors>
+HWY_INLINE void FindShifts(const Tile& scores, float scale, const Running& running,
+                           VF (&shift)[kVectors]) {
   const DF d;
   const auto [data, stride, rows, lanes] = scores;
-  VF shift[kVectors], other[kVectors], sum[kVectors];
+  VF other[kVectors];
   HWY_UNROLL(4)
   for (int v = 0; v < kVectors; ++v) {
     shift[v] = other[v] = hn::LoadU(d, data + (rows - 1) * stride + v * kLanes);
-    sum[v] = hn::Zero(d);
   }
   for (int64_t r = 0; r + 1 < rows; r += 2) {
     HWY_UNROLL(4)
@@ -138,12 +142,41 @@ HWY_INLINE void ExponentiateVectors(const Tile& scores, float scale, const Runni
         ShiftFor(hn::LoadU(d, running.maximum + v * kLanes), hn::Max(shift[v], other[v]), scale);
     hn::StoreU(next.maximum, d, running.maximum + v * kLanes);
     hn::StoreU(next.rescale, d, running.rescale + v * kLanes);
-    shift[v] = next.subtrahend;
+    shift[v] = hn::IfThenElseZero(hn::FirstN(d, lanes - v * kLanes),
+                                  hn::Mul(next.subtrahend, Splat(scale)));
+    if (IsModerate(shift[v])) continue;
+    shift[v] = hn::Zero(d);
+    for (float *at = data + v * kLanes, *end = at + rows * stride; at < end; at += stride) {
+      hn::StoreU(hn::Sub(hn::LoadU(d, at), next.subtrahend), d, at);
+    }
   }
+}
+
+template <bool kCoarse, bool kPaired, int kVectors>
+HWY_INLINE bool ExponentiateVectors(const Tile& scores, float scale, const Running& running,
+                                    bool hopeful) {
+  const DF d;
+  const auto [data, stride, rows, lanes] = scores;
+  // The lanes past the queries hold anything, and must not sway a decision.
+  const auto real = [&, lanes = lanes](VF x, int v) HWY_ATTR {
+    return hn::IfThenElseZero(hn::FirstN(d, lanes - v * kLanes), x);
+  };
+  VF shift[kVectors], sum[kVectors];
+  HWY_UNROLL(4)
+  for (int v = 0; v < kVectors; ++v) {
+    shift[v] = real(hn::LoadU(d, running.maximum + v * kLanes), v);
+    hopeful = hopeful && IsModerate(shift[v]);
+    hn::StoreU(Splat(1), d, running.rescale + v * kLanes);
+  }
+  if (!hopeful) FindShifts(scores, scale, running, shift);
+  HWY_UNROLL(4)
+  for (int v = 0; v < kVectors; ++v)
+    shift[v] = hn::Mul(shift[v], Splat(kLog2E)), sum[v] = hn::Zero(d);
+
   const VF to_base_two = Splat(scale * kLog2E);
   const auto weight = [&](const float* row, int v) HWY_ATTR {
-    const VF x = hn::Mul(hn::Sub(hn::LoadU(d, row + v * kLanes), shift[v]), to_base_two);
-    const VF result = Power<kCoarse>(x);
+    const VF result =
+        Power<kCoarse>(hn::MulSub(hn::LoadU(d, row + v * kLanes), to_base_two, shift[v]));
     sum[v] = hn::Add(sum[v], result);
     return result;
   };
@@ -160,24 +193,29 @@ HWY_INLINE void ExponentiateVectors(const Tile& scores, float scale, const Runni
   }
   HWY_UNROLL(4)
   for (int v = 0; v < kVectors; ++v) {
+    if (hopeful && !hn::AllTrue(d, hn::Lt(real(sum[v], v), Splat(0x1p30f)))) return false;
+  }
+  HWY_UNROLL(4)
+  for (int v = 0; v < kVectors; ++v) {
     float* total = running.sum + v * kLanes;
     const VF rescale = hn::LoadU(d, running.rescale + v * kLanes);
     hn::StoreU(hn::MulAdd(hn::LoadU(d, total), rescale, sum[v]), d, total);
   }
+  return true;
 }
 
 template <bool kCoarse, bool kPaired>
-void ExponentiateLanes(const Tile& scores, float scale, const Running& running) {
+bool ExponentiateLanes(const Tile& scores, float scale, const Running& running, bool hopeful) {
   static_assert(kBlockVectors == 4);
   switch ((scores.lanes + kLanes - 1) / kLanes) {
     case 1:
-      return ExponentiateVectors<kCoarse, kPaired, 1>(scores, scale, running);
+      return ExponentiateVectors<kCoarse, kPaired, 1>(scores, scale, running, hopeful);
     case 2:
-      return ExponentiateVectors<kCoarse, kPaired, 2>(scores, scale, running);
+      return ExponentiateVectors<kCoarse, kPaired, 2>(scores, scale, running, hopeful);
     case 3:
-      return ExponentiateVectors<kCoarse, kPaired, 3>(scores, scale, running);
+      return ExponentiateVectors<kCoarse, kPaired, 3>(scores, scale, running, hopeful);
     default:
-      return ExponentiateVectors<kCoarse, kPaired, 4>(scores, scale, running);
+      return ExponentiateVectors<kCoarse, kPaired, 4>(scores, scale, running, hopeful);
   }
 }
 
