@@ -57,7 +57,7 @@ PLAIT_API plait_status plait_dtype_parse(const char* name, plait_dtype* dtype);
 
 // The caller's memory, and what it holds.
 typedef struct plait_tensor {
-  void* data;     // Element (0, ..., 0), aligned to the element's size.
+  void* data;     // Element (0, ..., 0), aligned to its size unless it is an input on the CPU.
   int64_t bytes;  // How many may be accessed from `data` on.
   plait_dtype dtype;
   int32_t rank;

@@ -35,8 +35,8 @@ bool same_strides(const plait_tensor& given, const plait_tensor& port) {
   return same || port.bytes == 0;
 }
 
-bool is_addressable(const plait_tensor& given, const plait_tensor& port) {
-  const uintptr_t size = bytes_of(static_cast<DType>(port.dtype - 1), 1);
+bool is_addressable(const plait_tensor& given, const plait_tensor& port, bool any_alignment) {
+  const uintptr_t size = any_alignment ? 1 : bytes_of(static_cast<DType>(port.dtype - 1), 1);
   return port.bytes == 0 ||
          (given.data && (reinterpret_cast<uintptr_t>(given.data) & (size - 1)) == 0);
 }
@@ -68,10 +68,13 @@ std::string describe_mismatch(const plait_tensor& given, const plait_tensor& por
 
 void gather_addresses(const plait_plan& plan, std::span<const plait_tensor> tensors, size_t first,
                       void** addresses) {
+  // Weights that a framework maps from a file may lie at any address, as GPT-2's do.
+  const Plan& core = plan.program->plan;
+  const bool any_alignment = first < core.inputs.size() && core.options.device == "cpu";
   for (size_t index = first; const plait_tensor& given : tensors) {
     const plait_tensor& port = plan.program->expected[index];
     if (given.dtype != port.dtype || !same_shape(given, port) || !same_strides(given, port) ||
-        given.bytes < port.bytes || !is_addressable(given, port)) [[unlikely]] {
+        given.bytes < port.bytes || !is_addressable(given, port, any_alignment)) [[unlikely]] {
       fail(ErrorKind::invalid_input, port_label(plan, index), " ", describe_mismatch(given, port));
     }
     addresses[index++] = given.data;
