@@ -1,6 +1,7 @@
 // Saving and loading plans.
 #include "api/boundary.hpp"
 #include "api/devices.hpp"
+#include "api/packed_weights.hpp"
 #include "api/plan.hpp"
 #include "artifact/artifact.hpp"
 #include "base/error_context.hpp"
@@ -21,6 +22,10 @@ artifact::Artifact artifact_of(const plait_plan& plan) {
     saved.arena_bytes = report.arena_bytes;
     saved.slot_bytes = report.slot_bytes;
     saved.device_code = device_named(plan.settings.device()).export_code(*executable);
+  }
+  if (plan.settings.device() == "cpu") {
+    pack_weights(saved.source, saved.values.value_or(example_values(saved.source)),
+                 plan.settings.resolve(saved.source.graph));
   }
   return saved;
 }

@@ -2,7 +2,6 @@
 #include <cstdio>
 
 #include "api/boundary.hpp"
-#include "api/plan.hpp"
 #include "api/report.hpp"
 
 using namespace plait;
@@ -12,26 +11,25 @@ namespace {
 
 using Times = std::span<const plait_step_time>;
 
-std::string as_table(const Json& steps, Times times) {
+std::string as_table(const std::vector<StepView>& steps, Times times) {
   double total = 0;
   for (const plait_step_time& time : times) total += time.duration_us;
   std::string out = " step    start_us     time_us   share  kind        what\n";
   char cells[1024];
   for (size_t i = 0; i < times.size(); ++i) {
-    const Json& step = steps[i];
     std::snprintf(cells, sizeof cells, "%5zu %11.1f %11.1f %6.1f%%  %-10s  ", i, times[i].start_us,
                   times[i].duration_us, total > 0 ? 100 * times[i].duration_us / total : 0.0,
-                  step["kind"].get<std::string>().c_str());
-    out += text(cells, printable(step["what"].get<std::string>()), " [", op_labels(step["ops"]),
-                "]\n");
+                  std::string(name_of(steps[i].report.kind)).c_str());
+    out += text(cells, steps[i].report.what, " [", label_of(steps[i].ops), "]\n");
   }
   std::snprintf(cells, sizeof cells, "total %23.1f\n", total);
   return out + cells;
 }
 
 // The Trace Event format. Steps that overlap go on tracks of their own.
-std::string as_trace(const Json& steps, Times times) {
-  Json events = Json::array();
+std::string as_trace(const std::vector<StepView>& steps, Times times) {
+  formats::JsonWriter json;
+  json.open('{').key("displayTimeUnit").put("ns").key("traceEvents").open('[');
   std::vector<double> track_ends;
   for (size_t i = 0; i < times.size(); ++i) {
     const auto [start, duration] = times[i];
@@ -39,18 +37,17 @@ std::string as_trace(const Json& steps, Times times) {
     while (track < track_ends.size() && track_ends[track] > start + 1e-3) ++track;
     track_ends.resize(std::max(track_ends.size(), track + 1));
     track_ends[track] = start + duration;
-    events.push_back(
-        {{"name", steps[i]["what"]},
-         {"cat", steps[i]["kind"]},
-         {"ph", "X"},
-         {"ts", start},
-         {"dur", duration},
-         {"pid", 0},
-         {"tid", track},
-         {"args", {{"step", i}, {"kernel", steps[i]["kernel"]}, {"ops", steps[i]["ops"]}}}});
+    json.open('{')
+        .key("name")
+        .put(steps[i].report.what)
+        .key("cat")
+        .put(name_of(steps[i].report.kind));
+    json.key("ph").put("X").key("ts").put(start).key("dur").put(duration);
+    json.key("pid").put(0).key("tid").put(track).key("args").open('{').key("step").put(i);
+    put_step_members(steps[i], json);
+    json.close('}').close('}');
   }
-  return formats::print_json({{"traceEvents", std::move(events)}, {"displayTimeUnit", "ns"}}) +
-         "\n";
+  return json.close(']').close('}').text() + "\n";
 }
 
 }  // namespace
@@ -58,7 +55,10 @@ std::string as_trace(const Json& steps, Times times) {
 plait_status plait_plan_format_profile(const plait_plan* plan, const plait_step_time* times,
                                        size_t count, plait_format format, char** text) {
   return produce(text, [&] {
-    const Json steps = describe_steps(deref(plan, "the plan"));
+    Ops ops;
+    for (const graph::Op& op : deref(plan, "the plan").graph->source().graph.ops)
+      ops.push_back(&op);
+    const std::vector<StepView> steps = steps_of(plan->executable(), ops);
     require(count == steps.size(), "the plan has ", steps.size(), " steps, but got ", count,
             " times");
     require(format == PLAIT_FORMAT_TEXT || format == PLAIT_FORMAT_JSON,

@@ -74,7 +74,7 @@ BlobPtr read_data(const Json& data, const Tensor& tensor) {
   require(!tensor.strides || element_count(*tensor.shape) <= 1 ||
               *tensor.strides == dense_strides(*tensor.shape),
           "'data' needs row-major strides");
-  const Json::array_t values = data.is_array() ? as_array(data, "data") : Json::array_t{data};
+  const auto values = data.is_array() ? std::span(as_array(data, "data")) : std::span(&data, 1);
   const int64_t count = element_count(*tensor.shape);
   require(std::ssize(values) == count, "'data' has ", values.size(), " values, but shape ",
           *tensor.shape, " has ", count);
@@ -95,9 +95,10 @@ BlobPtr read_data(const Json& data, const Tensor& tensor) {
 
 void read_description(const Json& json, Tensor& tensor, Formulas& formulas) {
   if (const Json* name = find_member(json, "name")) tensor.name = as_string(*name, "name");
-  if (const Json* dtype = find_member(json, "dtype"); dtype && *dtype != "undef") {
-    tensor.dtype = parse_dtype(as_string(*dtype, "dtype"));
-    require(tensor.dtype.has_value(), "unknown dtype '", as_string(*dtype, "dtype"), "'");
+  if (const Json* dtype = find_member(json, "dtype")) {
+    const std::string& name = as_string(*dtype, "dtype");
+    tensor.dtype = parse_dtype(name);
+    require(tensor.dtype || name == "undef", "unknown dtype '", name, "'");
   }
   tensor.shape = read_extents(json, "shape", {Site::Field::shape, tensor.id}, formulas);
   if (tensor.shape) {
@@ -281,7 +282,7 @@ graph::Source parse_graph_json(std::string_view contents) {
   const std::string quoted = contents.size() <= kMaxJsonBytes ? quote_non_finite(contents) : "";
   Reader reader;
   const auto add_op = [&](const Json& op) { reader.add_op(op); };
-  return reader.finish(parse_json(quoted.empty() ? contents : quoted, "graph", add_op));
+  return reader.finish(parse_json(quoted.empty() ? contents : quoted, "graph", add_op).root);
 }
 
 }  // namespace plait::formats

@@ -4,16 +4,28 @@
 #include <cmath>
 
 #include "base/error.hpp"
+#include "formats/json_writer.hpp"
 
 namespace plait::formats {
 namespace {
+
+// Empties a value from its leaves up. An empty array or object is destroyed without allocating.
+void dismantle(Json& value) {
+  if (auto* items = value.get_ptr<Json::array_t*>()) {
+    for (Json& item : *items) dismantle(item);
+    items->clear();
+  } else if (auto* members = value.get_ptr<Json::object_t*>()) {
+    for (auto& [name, item] : *members) dismantle(item);
+    members->clear();
+  }
+}
 
 // Builds a document from the parser's events.
 class Builder {
  public:
   Builder(std::string_view streamed_key, FunctionRef<void(const Json&)> consume)
       : streamed_key_(streamed_key), consume_(consume) {}
-  Json take() { return std::move(root_); }
+  JsonDocument take() { return std::move(document_); }
 
   bool null() { return scalar(nullptr); }
   bool boolean(bool value) { return scalar(value); }
@@ -50,7 +62,7 @@ class Builder {
   Json& place() {
     require(++values_ <= kMaxJsonValues, "the JSON passes the limit of ", kMaxJsonValues,
             " values in one op or header");
-    if (path_.empty()) return root_;
+    if (path_.empty()) return document_.root;
     return path_.back()->is_array() ? path_.back()->emplace_back() : *member_;
   }
   bool scalar(Json value) {
@@ -70,7 +82,7 @@ class Builder {
   bool finish_value() {
     if (path_.size() == 2 && path_[1] == streamed_ && streamed_->is_array()) {
       consume_(streamed_->back());
-      streamed_->clear();
+      dismantle(*streamed_);
       values_ = values_before_stream_;
     }
     return true;
@@ -78,7 +90,7 @@ class Builder {
 
   std::string_view streamed_key_;
   FunctionRef<void(const Json&)> consume_;
-  Json root_;
+  JsonDocument document_;
   std::vector<Json*> path_;
   Json *member_ = nullptr, *streamed_ = nullptr;
   size_t values_ = 0, values_before_stream_ = 0;
@@ -86,15 +98,16 @@ class Builder {
 
 [[noreturn]] void reject(const Json& value, std::string_view what, std::string_view expected) {
   constexpr size_t kEnough = 60;
-  fail(
-      ErrorKind::invalid_input, "'", what, "' must be ", expected, ", but is ",
-      value.is_primitive() ? print_json(value).substr(0, kEnough) : text("an ", value.type_name()));
+  fail(ErrorKind::invalid_input, "'", what, "' must be ", expected, ", but is ",
+       value.is_primitive() ? value.dump().substr(0, kEnough) : text("an ", value.type_name()));
 }
 
 }  // namespace
 
-Json parse_json(std::string_view contents, std::string_view streamed_key,
-                FunctionRef<void(const Json&)> consume) {
+JsonDocument::~JsonDocument() { dismantle(root); }
+
+JsonDocument parse_json(std::string_view contents, std::string_view streamed_key,
+                        FunctionRef<void(const Json&)> consume) {
   require(contents.size() <= kMaxJsonBytes, "the JSON has ", contents.size(),
           " bytes, past the limit of 1 GiB");
   require(!contents.starts_with("\xFF\xFE") && !contents.starts_with("\xFE\xFF"),
@@ -104,12 +117,12 @@ Json parse_json(std::string_view contents, std::string_view streamed_key,
   return builder.take();
 }
 
-Json parse_json(std::string_view contents) {
+JsonDocument parse_json(std::string_view contents) {
   return parse_json(contents, "", [](const Json&) {});
 }
 
-std::string print_json(const Json& value, int indent) {
-  return value.dump(indent, ' ', false, Json::error_handler_t::replace);
+std::string json_string(std::string_view value) {
+  return Json(value).dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 const Json* find_member(const Json& object, std::string_view key) {
@@ -151,8 +164,9 @@ double as_real(const Json& value, std::string_view what) {
 }
 
 bool as_bool(const Json& value, std::string_view what) {
-  if (value == true || value == 1 || value == "true") return true;
-  if (value == false || value == 0 || value == "false") return false;
+  const auto* word = value.get_ptr<const std::string*>();
+  if (value == true || value == 1 || (word && *word == "true")) return true;
+  if (value == false || value == 0 || (word && *word == "false")) return false;
   reject(value, what, "true, false, 0 or 1");
 }
 

@@ -1,4 +1,4 @@
-// JSON in and out, within limits, and with errors that name the key.
+// Reads JSON within limits, with errors that name the key.
 #pragma once
 
 #include <nlohmann/json.hpp>
@@ -14,14 +14,19 @@ constexpr size_t kMaxJsonBytes = size_t{1} << 30;
 constexpr size_t kMaxJsonDepth = 64;
 constexpr size_t kMaxJsonValues = size_t{1} << 22;  // Held at one time.
 
+// Json's own destructor allocates, and so ends the process when memory has run out. This does not.
+struct JsonDocument {
+  JsonDocument() = default;
+  JsonDocument(JsonDocument&&) = default;
+  ~JsonDocument();
+  Json root;
+};
+
 // Each element of the top-level array `streamed_key` goes to `consume` and is then dropped, so that
 // memory does not grow with their number.
-Json parse_json(std::string_view contents, std::string_view streamed_key,
-                FunctionRef<void(const Json&)> consume);
-Json parse_json(std::string_view contents);
-
-// Bytes that are not UTF-8 become replacement characters.
-std::string print_json(const Json& value, int indent = -1);
+JsonDocument parse_json(std::string_view contents, std::string_view streamed_key,
+                        FunctionRef<void(const Json&)> consume);
+JsonDocument parse_json(std::string_view contents);
 
 // Null if the key is absent or its value is null.
 const Json* find_member(const Json& object, std::string_view key);

@@ -2,10 +2,12 @@
 
 #include <bit>
 #include <cstring>
+#include <set>
 
 #include "base/error_context.hpp"
 #include "formats/file.hpp"
 #include "formats/json.hpp"
+#include "formats/json_writer.hpp"
 
 namespace plait::formats {
 namespace {
@@ -96,12 +98,12 @@ TensorFile parse_safetensors(BlobPtr contents) {
   rest.remove_prefix(sizeof header_bytes);
   require(header_bytes <= std::min<uint64_t>(rest.size(), kMaxHeaderBytes),
           "not a safetensors file, or cut off: it claims a header of ", header_bytes, " bytes");
-  const Json header = parse_json(rest.substr(0, header_bytes));
+  const JsonDocument header = parse_json(rest.substr(0, header_bytes));
   rest.remove_prefix(header_bytes);
 
   TensorFile file{.memory = {std::move(contents)}};
   uint64_t claimed = 0;
-  for (const auto& [name, entry] : as_object(header, "the header")) {
+  for (const auto& [name, entry] : as_object(header.root, "the header")) {
     if (name == "__metadata__") continue;
     const auto read = [&] { return read_tensor(entry, rest, claimed, file.memory); };
     file.tensors.push_back({name, with_context(read, "tensor '", name, "'")});
@@ -113,13 +115,14 @@ void write_safetensors(const std::string& path, std::vector<NamedTensor> tensors
   // With the widest elements first, every tensor is aligned without gaps.
   std::ranges::stable_sort(tensors, std::greater(),
                            [](const NamedTensor& each) { return bits_of(each.tensor.dtype); });
-  Json header = Json::object();
+  JsonWriter header;
+  header.open('{');
+  std::set<std::string_view> taken = {"__metadata__"};
   std::vector<std::string_view> pieces(2);
   std::vector<AlignedBytes> copies;
   int64_t offset = 0;
   for (const auto& [name, tensor] : tensors) {
-    require(name != "__metadata__" && !header.contains(name), "the name '", name,
-            "' is taken in this safetensors file");
+    require(taken.insert(name).second, "the name '", name, "' is taken in this safetensors file");
     HostTensor stored = {tensor.data, tensor.dtype, tensor.shape, dense_strides(tensor.shape)};
     if (bits_of(tensor.dtype) == 4)
       stored.dtype = tensor.dtype == DType::s4 ? DType::s8 : DType::u8;
@@ -128,14 +131,15 @@ void write_safetensors(const std::string& path, std::vector<NamedTensor> tensors
       stored.data = copies.emplace_back(allocate_aligned(bytes)).get();
       copy(tensor, stored);
     }
-    header[name] = {
-        {"dtype", std::ranges::find(kStoredTypes, stored.dtype, &StoredType::dtype)->name},
-        {"shape", stored.shape},
-        {"data_offsets", {offset, offset + bytes}}};
+    header.key(name).open('{');
+    header.key("dtype").put(
+        std::ranges::find(kStoredTypes, stored.dtype, &StoredType::dtype)->name);
+    header.key("shape").put_all(stored.shape);
+    header.key("data_offsets").put_all(Dims{offset, offset + bytes}).close('}');
     pieces.emplace_back(static_cast<const char*>(stored.data), bytes);
     offset += bytes;
   }
-  std::string header_text = print_json(header);
+  std::string header_text = header.close('}').text();
   header_text.resize(round_up(std::ssize(header_text) + 8, kCacheLine) - 8, ' ');
   const uint64_t header_bytes = header_text.size();
   pieces[0] = {reinterpret_cast<const char*>(&header_bytes), sizeof header_bytes};
