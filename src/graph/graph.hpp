@@ -30,7 +30,16 @@ struct Tensor {
   BlobPtr data;
 };
 
-using Attribute = std::variant<bool, int64_t, double, std::string, Dims, std::vector<double>>;
+// Has its own copy, because libstdc++'s for these alternatives crashes if it runs out of memory.
+struct Attribute : std::variant<bool, int64_t, double, std::string, Dims, std::vector<double>> {
+  using variant::variant;
+  Attribute() = default;
+  Attribute(const Attribute& other)
+      : variant(std::visit([](const auto& value) { return variant(value); }, other)) {}
+  Attribute(Attribute&&) = default;
+  Attribute& operator=(const Attribute&) = default;
+  Attribute& operator=(Attribute&&) = default;
+};
 
 struct Op {
   uint64_t id = 0;
