@@ -19,3 +19,15 @@ foreach(source IN LISTS test_sources)
   endif()
   target_sources(test_${folder} PRIVATE ${source})
 endforeach()
+
+# These go through the shared library, and borrow the command's tensors and seeds.
+foreach(folder api allocation command)
+  target_link_libraries(test_${folder} PRIVATE plait_commands)
+endforeach()
+add_dependencies(test_command plait_cli host_threadpool run_artifact two_runtimes ahead_of_time partitions)
+target_compile_definitions(test_command PRIVATE PLAIT_PROGRAMS="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+if(NOT PLAIT_SANITIZE)
+  add_test(NAME install COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -DBUILD=${PROJECT_BINARY_DIR}
+           -DGENERATOR=${CMAKE_GENERATOR} -DCC=${CMAKE_C_COMPILER} -DCXX=${CMAKE_CXX_COMPILER}
+           -P ${CMAKE_CURRENT_SOURCE_DIR}/command/install.cmake)
+endif()

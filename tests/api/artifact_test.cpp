@@ -1,0 +1,124 @@
+#include <sys/resource.h>
+
+#include <catch2/generators/catch_generators.hpp>
+#include <csignal>
+
+#include "api/fixtures.hpp"
+#include "cli/comparison.hpp"
+
+namespace plait::fixtures {
+namespace {
+
+Plan load(const std::string& bytes) { return Plan::load(copied(bytes.data(), std::ssize(bytes))); }
+
+TEST_CASE("A loaded plan keeps its nthr, scratchpad, names and bits") {
+  const Folder folder;
+  const Plan plan = compile(mlp(33, 70), Options().nthr(3));
+  plan.save(folder / "mlp.plait");
+  CHECK((read_file(folder / "mlp.plait") == plan.save()));
+  for (const Plan& loaded : {Plan::load(folder / "mlp.plait", Runtime("threadpool", 5)),
+                             load(plan.save()), load(load(plan.save()).save())}) {
+    CHECK(loaded.nthr() == 3);
+    CHECK(loaded.scratchpad_bytes() == plan.scratchpad_bytes());
+    CHECK(loaded.outputs()[0].name == std::string("y"));
+    CHECK((run(loaded) == run(plan)));
+  }
+}
+
+TEST_CASE("Re-planning changes only what it is asked to") {
+  const Plan loaded = load(compile(mlp(33), Options().nthr(3).set("isa", "baseline")).save());
+  const Plan replanned = loaded.replan(Options().nthr(8));
+  CHECK((loaded.nthr() == 3 && replanned.nthr() == 8));
+  CHECK_THAT(replanned.explain(), Catch::Matchers::ContainsSubstring("baseline"));
+  CHECK(loaded.replan(Options().nthr(0), Runtime("threadpool", 5)).nthr() == 5);
+}
+
+TEST_CASE("A graph with named dimensions is saved bound or unbound") {
+  const Plan model = compile(mlp("rows"), Options().nthr(2));
+  const Plan unbound = load(model.save()), bound = load(model.bind({5}).save());
+  CHECK((!unbound.info().executable && bound.info().executable));
+  CHECK((run(bound) == run(model.bind({5}))));
+  CHECK((run(bound.bind({40})) == run(unbound.bind({40}))));
+}
+
+TEST_CASE("A loaded plan multiplies its weights where they lie, on every instruction set") {
+  const auto [depth, columns] =
+      GENERATE(std::pair(128, 256), std::pair(101, 70), std::pair(64, 64));
+  const plait_dtype dtype = GENERATE(PLAIT_F32, PLAIT_BF16);
+  CAPTURE(depth, columns, dtype);
+  Graph graph;
+  graph.add_tensor({0, dtype, Shape{2, 9, depth}});
+  add_weights(graph, 1, {columns, depth}, 0, dtype);
+  graph.add_op({0, "StaticTranspose", {1}, {2}, {{"order", Shape{1, 0}}}});
+  graph.add_op({1, "MatMul", {0, 2}, {3}});
+  const Plan original = compile(graph);
+  const Call expected(original);
+  expected.run(original);
+  const std::string bytes = original.save();
+  CHECK(std::ssize(bytes) < 2 * span_bytes({.dtype = dtype}) * depth * columns);
+
+  for (const char* isa : {"baseline", "avx2", "best"}) {
+    const auto memory = allocate(std::ssize(bytes));
+    auto* start = static_cast<char*>(memory.get());
+    std::ranges::copy(bytes, start);
+    const Plan plan =
+        Plan::load(borrowed(start, std::ssize(bytes))).replan(Options().set("isa", isa));
+    const Call call(plan);
+    const Bits before = call.run(plan);
+    CHECK(cli::compare(call.outputs[0], expected.outputs[0], cli::output_precisions(graph)[0])
+              .error <= 1);
+    std::fill(start + 1024, start + bytes.size(), 0);  // A copy would not see this.
+    CHECK((call.run(plan) != before));
+  }
+}
+
+TEST_CASE("A cut-off, damaged or newer file gets a clear error") {
+  const std::string bytes = compile(mlp(2, 4)).save();
+  for (size_t at = 0; at < bytes.size(); ++at) {
+    CHECK_ERROR(load(bytes.substr(0, at)), "cut off");
+    std::string damaged = bytes;
+    damaged[at] ^= 4;
+    CHECK_ERROR(load(damaged), at < 8    ? "not a Plait artifact"
+                               : at < 16 ? "newer"
+                               : at < 24 ? "header"
+                                         : "damaged");
+  }
+  CHECK_ERROR(load(bytes + "x"), "damaged");
+}
+
+// y = Clamp(Dequantize(q) reshaped to [2 n, 20], times w, plus b), with w[k][j] = k - j, b = 0.5.
+TEST_CASE("The version 1 file still opens") {
+  const Plan model = Plan::load("tests/api/version1.plait");
+  CHECK(model.nthr() == 3);
+  const Plan plan = model.bind({3});
+  REQUIRE(plan.inputs()[0].name == std::string("q"));
+  const std::vector<int8_t> q(3 * 40, 5);
+  std::vector<float> y(6 * 17);
+  plan.execute({tensor_at(plan.inputs()[0], q.data())}, {tensor_at(plan.outputs()[0], y.data())});
+  for (int i = 0; i < 6 * 17; ++i) CHECK(y[i] == std::max(190.5F - 20.0F * (i % 17), -100.0F));
+}
+
+TEST_CASE("A full disk or a kill during a save leaves the old file", "[uninstrumented]") {
+  const Folder folder;
+  const std::string path = folder.write("model.plait", "old");
+  const Plan plan = compile(mlp(4), Options().nthr(1));
+  const auto save_until_full = [&](void (*on_full)(int)) {
+    const rlimit limit = {10'000, 10'000};
+    std::signal(SIGXFSZ, on_full);
+    setrlimit(RLIMIT_FSIZE, &limit);
+    return plait_plan_save(plan.get(), path.c_str()) == PLAIT_IO_ERROR;
+  };
+  CHECK(holds_in_child([&] { return save_until_full(SIG_IGN); }));
+  CHECK(folder.file_count() == 1);
+  CHECK_FALSE(holds_in_child([&] { return save_until_full([](int) { raise(SIGKILL); }); }));
+  CHECK(read_file(path) == "old");
+  CHECK_ERROR(plan.save(folder / "absent/model.plait"), "cannot write");
+
+  plan.save(path);
+  const Plan loaded = Plan::load(path);
+  compile(mlp(4, 96, 0, 9)).save(path);
+  CHECK((run(loaded) == run(plan)));
+}
+
+}  // namespace
+}  // namespace plait::fixtures
