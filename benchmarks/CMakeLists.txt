@@ -15,6 +15,8 @@ foreach(source IN LISTS programs)
 endforeach()
 target_link_libraries(bench_limits PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
 target_link_libraries(bench_onednn PRIVATE DNNL::dnnl)
+target_link_libraries(bench_cache PRIVATE plait_core)
+add_dependencies(bench_artifact plait_cli)
 
 # oneDNN cannot read its own JSON, so the names of its op kinds and attributes come from its header.
 find_file(DNNL_GRAPH_HEADER oneapi/dnnl/dnnl_graph.hpp REQUIRED)

@@ -115,6 +115,11 @@ class Program {
     stream_.wait();
   }
 
+  // Each is a hit in oneDNN's cache of compiled partitions.
+  void recompile() const {
+    for (const Step& step : steps) step.partition.compile(step.from, step.to, engine_);
+  }
+
   void save(const std::string& id) const {
     const Value& value = values_.at(std::stoull(id));
     std::ofstream(folder_ + "/" + id + ".onednn", std::ios::binary)
@@ -123,6 +128,8 @@ class Program {
   }
 
   struct Step {
+    graph::partition partition;
+    std::vector<Logical> from, to;
     graph::compiled_partition compiled;
     std::vector<graph::tensor> inputs, outputs;
     graph::tensor scratchpad;
@@ -159,8 +166,8 @@ class Program {
   }
 
   void add(const graph::partition& partition, const Json& outputs) {
-    Step& step = steps.emplace_back();
-    std::vector<Logical> from, to;
+    Step& step = steps.emplace_back(Step{partition});
+    std::vector<Logical>&from = step.from, &to = step.to;
     for (const Logical& port : partition.get_input_ports()) {
       from.push_back(input(port).logical);
       step.inputs.push_back(input(port).tensor);
@@ -206,7 +213,9 @@ void contend(const Json& request) {
       {{"compile_ms", program.compile_seconds * 1e3},
        {"scratchpad_bytes", program.scratchpad_bytes},
        {"steps", program.steps.size()}},
-      [&] { program.run(); },
+      [&, recompile = request.contains("recompile")] {
+        recompile ? program.recompile() : program.run();
+      },
       [&] {
         for (const auto& output : outputs.items()) program.save(output.key());
       });

@@ -1,0 +1,72 @@
+"""Loading a 100 MB encoder beside ONNX Runtime, and binding it to 500 sequence lengths."""
+
+import argparse
+import json
+import statistics
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from harness.process import PROGRAMS, Process
+from safetensors.numpy import save_file
+
+from . import _encoder
+
+ROOT = Path(__file__).parents[2]
+ROUNDS, LENGTHS, CAPACITY = 5, 500, 32 << 20
+
+
+def output_of(*command: object) -> str:
+    return subprocess.check_output([str(word) for word in command], text=True).strip()
+
+
+def in_new_process(request: dict[str, Any]) -> dict[str, Any]:
+    with Process("artifact", request) as process:
+        return process.facts
+
+
+def write_artifact(folder: Path, threads: int) -> Path:
+    encoder = _encoder.Encoder()
+    graph, weights, artifact = folder / "graph.json", folder / "weights", folder / "model.plait"
+    graph.write_text(encoder.graph_json())
+    save_file({str(id): weight for id, weight in encoder.weights.items()}, weights)
+    flags = ["--weights", weights, "--threads", threads, "--dim", f"length={_encoder.LENGTH}"]
+    output_of(PROGRAMS / "plait", "compile", graph, "-o", artifact, *flags)
+    return artifact
+
+
+def run(arguments: argparse.Namespace) -> None:
+    install = 'source "$0/scripts/environment.sh" && plait_environment "$0/benchmarks/$1"'
+    prefix = output_of("bash", "-c", install, ROOT, "onnxruntime-environment.yml")
+    peer = [f"{prefix}/bin/python", "-I", _encoder.__file__]
+    with tempfile.TemporaryDirectory(prefix="plait-benchmark-") as name:
+        artifact, model = write_artifact(Path(name), arguments.threads), Path(name) / "model.onnx"
+        output_of(*peer, "write", model)
+        request = {"artifact": str(artifact), "threads": arguments.threads}
+
+        print(
+            f"Loading {artifact.stat().st_size / 1e6:.0f} MB from the page cache, in a new process"
+        )
+        loads: dict[str, list[dict[str, Any]]] = {"Plait": [], "ONNX Runtime": []}
+        for _ in range(ROUNDS):
+            loads["Plait"].append(in_new_process(request))
+            loads["ONNX Runtime"].append(
+                json.loads(output_of(*peer, "load", model, arguments.threads))
+            )
+        medians = []
+        for contender, results in loads.items():
+            medians.append(statistics.median(result["load_ms"] for result in results))
+            memory = results[-1]["private_bytes"] / 2**20
+            print(f"  {contender:14}{medians[-1]:8.1f} ms, {memory:6.1f} MiB of private memory")
+        print(f"  ratio {medians[1] / medians[0]:.1f}x")
+
+        result = in_new_process({**request, "lengths": LENGTHS, "capacity": CAPACITY})
+        times = sorted(1e3 * seconds for seconds in result["bind_seconds"])
+        print(f"Binding {LENGTHS} new lengths, with a cache of {CAPACITY >> 20} MiB")
+        print(f"  median {times[LENGTHS // 2]:.2f} ms, slowest {times[-1]:.2f} ms")
+        print(
+            f"  at most {result['most_cached_bytes'] / 2**20:.1f} MiB cached, "
+            f"{result['evictions']} evictions, "
+            f"{result['final_private_bytes'] / 2**20:.1f} MiB of private memory at the end"
+        )
