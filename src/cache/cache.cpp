@@ -62,12 +62,39 @@ struct Slot {
   std::shared_ptr<Flight> flight;
 };
 
-struct alignas(kCacheLine) Shard {
-  // Nearly empty buckets keep a hit as cheap in a full cache as in an empty one.
-  Shard() { slots.max_load_factor(0.25F); }
+// The latest hit for each few bits of the hash is found without the map, whose chains and scattered
+// buckets would make a hot entry dearer as the cache fills.
+class alignas(kCacheLine) Shard {
+ public:
+  Slot* find(const Key& key) {
+    Recent& recent = recent_[key.hash % recent_.size()];
+    if (recent.hash != key.hash || !recent.item || recent.item->first != key) {
+      const auto found = slots_.find(key);
+      if (found == slots_.end()) return nullptr;
+      recent = {key.hash, &*found};
+    }
+    return &recent.item->second;
+  }
+  void insert(const Key& key, Slot slot) { slots_.emplace(key, std::move(slot)); }
+  Value remove(const Key& key) {
+    recent_[key.hash % recent_.size()] = {};
+    return std::move(slots_.extract(key).mapped().value);
+  }
+  void forget_flights() {
+    recent_ = {};
+    std::erase_if(slots_, [](const auto& item) { return item.second.flight != nullptr; });
+  }
+
   std::mutex mutex;
-  std::unordered_map<Key, Slot, HashOfKey> slots;
   int64_t hits = 0, misses = 0;
+
+ private:
+  struct Recent {
+    uint64_t hash = 0;
+    std::pair<const Key, Slot>* item = nullptr;
+  };
+  std::unordered_map<Key, Slot, HashOfKey> slots_;
+  std::array<Recent, 128> recent_;
 };
 
 constexpr int kShardBits = 4;
@@ -95,7 +122,7 @@ struct Cache::State {
       if (entry == ring.end()) return;
       Shard& shard = shard_of(entry->key);
       const std::lock_guard shard_lock(shard.mutex);
-      released = std::move(shard.slots.extract(entry->key).mapped().value);
+      released = shard.remove(entry->key);
       bytes -= entry->bytes;
       ring.erase(entry);
     }
@@ -108,7 +135,7 @@ struct Cache::State {
       for (size_t spared = 0; spared < ring.size(); ++spared) {
         Shard& shard = shard_of(ring.front().key);
         const std::lock_guard lock(shard.mutex);
-        if (!std::exchange(shard.slots.at(ring.front().key).referenced, false)) break;
+        if (!std::exchange(shard.find(ring.front().key)->referenced, false)) break;
         ring.splice(ring.end(), ring, ring.begin());
       }
       ++evictions;
@@ -119,7 +146,7 @@ struct Cache::State {
   void abandon(const Key& key) {
     Shard& shard = shard_of(key);
     const std::lock_guard lock(shard.mutex);
-    shard.slots.erase(key);
+    shard.remove(key);
   }
 
   // A value that could never fit is not kept, and so does not flush the others.
@@ -132,7 +159,7 @@ struct Cache::State {
       if (entry.bytes > capacity) return abandon(entry.key);
       Shard& shard = shard_of(entry.key);
       const std::lock_guard shard_lock(shard.mutex);
-      shard.slots.at(entry.key) = {made.value};
+      *shard.find(entry.key) = {made.value};
       bytes += entry.bytes;
       ring.splice(ring.end(), pending);
     }
@@ -162,7 +189,7 @@ struct Cache::State {
   static void unlock_all(bool in_child) {
     for (State* state : registry().states) {
       for (Shard& shard : state->shards) {
-        if (in_child) std::erase_if(shard.slots, [](auto& slot) { return !!slot.second.flight; });
+        if (in_child) shard.forget_flights();
         shard.mutex.unlock();
       }
       state->mutex.unlock();
@@ -190,10 +217,10 @@ Value Cache::get_untyped(const StemPtr& stem, std::string_view rest,
   const Key key(stem.get(), rest);
   Shard& shard = state_->shard_of(key);
   std::unique_lock lock(shard.mutex);
-  if (const auto found = shard.slots.find(key); found != shard.slots.end()) {
-    Slot& slot = found->second;
+  if (Slot* found = shard.find(key)) {
+    Slot& slot = *found;
     ++shard.hits;
-    slot.referenced = true;
+    if (!slot.referenced) slot.referenced = true;  // A store would take the line from other cores.
     if (!slot.flight) return slot.value;
     const std::shared_ptr<const Flight> flight = slot.flight;
     lock.unlock();
@@ -204,7 +231,7 @@ Value Cache::get_untyped(const StemPtr& stem, std::string_view rest,
   ++shard.misses;
   Entries pending;
   const auto flight = std::make_shared<Flight>();
-  shard.slots.emplace(pending.emplace_back(stem, rest).key, Slot{.flight = flight});
+  shard.insert(pending.emplace_back(stem, rest).key, Slot{.flight = flight});
   lock.unlock();
   Made<void> made;
   try {

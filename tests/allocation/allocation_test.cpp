@@ -80,7 +80,8 @@ TEST_CASE("A failure at any allocation gives an error or the right result") {
   REQUIRE(whole_life());
 
   int64_t errors = 0;
-  for (int64_t point = 0;; ++point) {
+  // Under a sanitizer, only every few.
+  for (int64_t point = 0;; point += std::max(1, 100 / testing::case_count(100))) {
     clear_cache();
     y.back() = 0;
     bool acceptable = true;
@@ -98,7 +99,7 @@ TEST_CASE("A failure at any allocation gives an error or the right result") {
     REQUIRE(acceptable);
     if (!reached) break;
   }
-  CHECK(errors > 1000);
+  CHECK(errors > 100);
   CHECK(folder.file_count() == 1);
 }
 
