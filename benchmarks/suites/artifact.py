@@ -8,8 +8,9 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from harness.process import PROGRAMS, Process
 from safetensors.numpy import save_file
+
+from harness.process import PROGRAMS, Process
 
 from . import _encoder
 
