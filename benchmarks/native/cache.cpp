@@ -44,10 +44,10 @@ double time_hits(const std::vector<int>& requests, int threads, const Hit& hit) 
 // are as long as a oneDNN primitive's.
 Json time_kernel_caches(const Json& request) {
   const std::vector<int> sizes = request.at("sizes");
-  std::vector<std::string> keys(std::ranges::max(sizes), std::string(160, 'k'));
-  for (size_t i = 0; i < keys.size(); ++i) cache::append_key(keys[i], i);
-  const auto hit = [&](cache::Cache& cache, int entry) {
-    cache.get<int>(keys[entry], [] { return cache::Made<int>{std::make_shared<int>(), 1024}; });
+  const auto hit = [](cache::Cache& cache, int entry) {
+    const int key[40] = {entry};
+    cache.get<int>({reinterpret_cast<const char*>(key), sizeof key},
+                   [] { return cache::Made<int>{std::make_shared<int>(), 1024}; });
   };
   std::deque<cache::Cache> caches;
   for (const int size : sizes) {

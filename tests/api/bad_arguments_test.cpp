@@ -18,7 +18,8 @@ TEST_CASE("A tensor of the wrong type, shape, strides or size is named") {
   CHECK_ERROR(execute_with([](Tensor& t) { t.rank = 1 << 30; }), "input 'x' has rank");
   CHECK_ERROR(execute_with([](Tensor& t) { t.shape = nullptr; }), "input 'x' has a null shape");
   CHECK_ERROR(execute_with([](Tensor& t) { t.data = nullptr; }), "input 'x' has null data");
-  CHECK_ERROR(execute_with([](Tensor& t) { t.data = static_cast<char*>(t.data) + 1; }), "aligned");
+  CHECK_ERROR(execute_with([](Tensor& t) { t.data = static_cast<char*>(t.data) + 1; }, true),
+              "aligned");
   CHECK_ERROR(execute_with([](Tensor& t) { --t.bytes; }, true), "output 'y' has a buffer of 1535");
   CHECK_ERROR(execute_with([&](Tensor& t) { t = call.inputs[0]; }, true), "memory of their own");
   CHECK_NOTHROW(execute_with([](Tensor& t) { t.strides = nullptr; }));
