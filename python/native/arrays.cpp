@@ -49,7 +49,10 @@ std::optional<Array> ArrayReader::read(nb::handle object, bool writable) {
   }
   if (exchange_) {
     DLTensor view;
-    if (exchange_->dltensor_from_py_object_no_sync(object.ptr(), &view)) throw nb::python_error();
+    if (exchange_->dltensor_from_py_object_no_sync(object.ptr(), &view)) {
+      PyErr_Clear();
+      return std::nullopt;
+    }
     return Array{{static_cast<char*>(view.data) + view.byte_offset, kUnlimited,
                   dtype_of(view.dtype.code, view.dtype.bits), view.ndim, view.shape, view.strides},
                  view.device};

@@ -41,8 +41,8 @@ Tensor Runner::read(ArrayReader& reader, nb::handle object, const plait_port& po
   const std::optional<Array> array = reader.read(object, is_output);
   if (!array) {
     refuse(port, is_output,
-           std::string(is_output ? "must be a writable" : "must be a") + " DLPack array, not " +
-               nb::inst_name(object).c_str());
+           std::string(is_output ? "must be a writable" : "must be a") +
+               " DLPack array in memory, unlike this " + nb::inst_name(object).c_str());
   }
   const DLDevice device = array->device;
   const bool on_host = device.device_type == kDLCPU || device.device_type == kDLCUDAHost;

@@ -15,6 +15,7 @@ from torch.fx import GraphModule
 
 from ._compiler import compile_graph
 from ._decompositions import decompositions, keep_layers_whole
+from ._mutations import write_in_place
 from ._program import Settings
 
 type Boxed = Callable[[list[Any]], Any]
@@ -35,6 +36,7 @@ def backend(
         return _boxed(compile_graph(aten, settings, {}))
 
     def compile_for_inference(aten: GraphModule, inputs: Sequence[Any]) -> Boxed:
+        write_in_place(aten.graph)
         weights = _weight_positions(module, example_inputs, len(inputs)) if settings.freeze else []
         return (
             _boxed(_Frozen(aten, settings, weights)) if weights else compile_plainly(aten, inputs)
@@ -54,6 +56,7 @@ def backend(
         example_inputs,
         partition_fn=min_cut_rematerialization_partition,
         decompositions=decompositions(),
+        keep_inference_input_mutations=True,
         **compilers,
     )
     return compiled
@@ -80,7 +83,7 @@ def _weight_positions(
         index
         for index, (node, value) in enumerate(zip(placeholders, inputs, strict=True))
         if isinstance(value, torch.Tensor)
-        and index not in metadata.mutated_inp_runtime_indices
+        and not metadata.input_info[index].mutates_data
         and (
             isinstance(value, torch.nn.Parameter)
             or is_from_unspecialized_param_buffer_source(node._dynamo_source)

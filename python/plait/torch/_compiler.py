@@ -26,6 +26,7 @@ def compile_graph(module: GraphModule, settings: Settings, frozen: Frozen) -> Ca
     for record in active_reports:
         record.partitions += map(CompiledPartition, host.runners)
         record.left_to_pytorch += host.left
+        record.input_updates += host.input_updates
         record.compile_seconds += time.perf_counter() - start
     return host.function
 
@@ -51,6 +52,7 @@ class _HostFunction:
         self.left: list[LeftOp] = []
         self._settings = settings
         self._translation = Translation(module)
+        self.input_updates = [str(node.target) for node in self._translation.mutations]
         self._constants = {**self._translation.constants, **frozen}
         self._sources = _symbol_sources(module.graph)
         self._graph = Graph()
@@ -100,10 +102,10 @@ class _HostFunction:
         if not region.outputs:
             return
         try:
-            runner = _build_program(region, self._translation, self._constants).compile(
-                region.device, self._settings
-            )
-            dimensions = [self._read_symbol(name) for name in runner.last_plan.dimensions]
+            program = _build_program(region, self._translation, self._constants)
+            runner = program.compile(region.device, self._settings)
+            symbols = {name: symbol for symbol, name in program.names.items()}
+            dimensions = [self._read_symbol(symbols[name]) for name in runner.last_plan.dimensions]
         except Unsupported as error:
             for node in region.nodes:
                 is_op = node.target is not operator.getitem and not self._translation.is_view(node)

@@ -1,8 +1,7 @@
 """Ahead-of-time compilation of a PyTorch model."""
 
 import os
-import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -16,7 +15,6 @@ from .._plan import as_runtime
 from ._decompositions import export_decompositions
 from ._emitter import Emitter
 from ._program import Program, Settings
-from ._tensors import dimension_names
 from ._translation import Translation, example_of
 
 
@@ -44,15 +42,11 @@ def export(
             model, args, named, dynamic_shapes=dynamic_shapes, strict=False
         )
         exported = exported.run_decompositions(export_decompositions())
-    with dimension_names(_user_names(exported)) as names:
-        program, device = _program_of(exported)
+    program, device = _program_of(exported)
     for symbol, bounds in exported.range_constraints.items():
-        upper = int(bounds.upper) if bounds.upper.is_Integer else 2**48
+        lower, upper = int(bounds.lower), int(min(bounds.upper, 2**48))
         # torch.export assumes that a size is at least 2, and lets its result run on 0 and 1 too.
-        program.bounds[names.get(str(symbol), str(symbol))] = (
-            int(bounds.lower) * (bounds.lower > 2),
-            upper,
-        )
+        program.bounds[str(symbol)] = lower if lower > 2 else 0, upper
     plan = Plan(program.compile(device, settings).last_plan, as_runtime(settings.runtime))
     plan.save(path)
     return plan
@@ -72,11 +66,22 @@ def _user_names(exported: ExportedProgram) -> dict[str, str]:
     return {}
 
 
+def _leaf_names(tree: Any, path: tuple[str, ...]) -> Iterator[tuple[int, str]]:
+    if isinstance(tree, int):
+        name = "_".join(path)
+        yield tree, name if name[:1].isalpha() else "_".join(("output", *path))
+        return
+    if hasattr(tree, "_asdict"):
+        tree = tree._asdict()
+    children = tree if isinstance(tree, list | tuple) else pytree.tree_leaves(tree)
+    for key, child in tree.items() if isinstance(tree, Mapping) else enumerate(children):
+        yield from _leaf_names(child, (*path, str(key)))
+
+
 def _output_names(exported: ExportedProgram) -> list[str]:
     spec = exported.call_spec.out_spec
-    paths = pytree.tree_flatten_with_path(pytree.tree_unflatten(range(spec.num_leaves), spec))[0]
-    names = ["_".join(re.findall(r"\w+", pytree.keystr(path))) for path, _ in paths]
-    return [name if name[:1].isalpha() else f"output_{name}".rstrip("_") for name in names]
+    numbered = pytree.tree_unflatten(range(spec.num_leaves), spec)
+    return [name for _, name in sorted(_leaf_names(numbered, ()))]
 
 
 def _contiguous(example: torch.Tensor) -> torch.Tensor:
@@ -96,7 +101,7 @@ def _program_of(exported: ExportedProgram) -> tuple[Program, torch.device]:
             "Plait must run the whole model to export it:\n  " + "\n  ".join(sorted(faults))
         )
 
-    program = Program()
+    program = Program(_user_names(exported))
     weights = {**exported.state_dict, **exported.constants}
     for node, spec in zip(
         exported.graph.find_nodes(op="placeholder"), signature.input_specs, strict=True

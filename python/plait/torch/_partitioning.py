@@ -10,8 +10,9 @@ import operator
 
 import torch
 from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
-from ._translation import Translation, example_of
+from ._translation import Translation, example_of, mutates, tensors_in
 
 _SIZE_QUERIES = ("aten::sym_size.int", "aten::sym_stride.int", "aten::sym_numel")
 
@@ -19,6 +20,7 @@ _SIZE_QUERIES = ("aten::sym_size.int", "aten::sym_stride.int", "aten::sym_numel"
 @dataclasses.dataclass(eq=False)
 class Region:
     device: torch.device
+    varies: bool
     nodes: list[Node] = dataclasses.field(default_factory=list)
     inputs: list[Node] = dataclasses.field(default_factory=list)
     outputs: list[Node] = dataclasses.field(default_factory=list)
@@ -45,6 +47,7 @@ class Partitioning:
 
     def _assign(self, graph: Graph) -> None:
         current: Region | None = None
+        separates = self._mostly_static()
         for node in graph.nodes:
             spelling = self._translation.spellings.get(node)
             roots = [root for read in node.all_input_nodes for root in self._roots[read]]
@@ -58,8 +61,10 @@ class Partitioning:
             if spelling and node.target is operator.getitem:
                 self._join(node, self._region_of[roots[0]])
             elif spelling:
-                if not current or current.device != spelling.device:
-                    current = Region(spelling.device)
+                varies = separates and self._varies(node)
+                switches = current and varies != current.varies and (varies or spelling.multiplies)
+                if not current or current.device != spelling.device or switches:
+                    current = Region(spelling.device, varies)
                     self.steps.append(current)
                 self._join(node, current)
             elif current and not self._must_follow(node, roots, current):
@@ -69,12 +74,26 @@ class Partitioning:
                 self.steps.append(node)
 
     def _must_follow(self, node: Node, roots: list[Node], region: Region) -> bool:
-        mutates = isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
-        return (
-            mutates
-            or node.op == "output"
-            or any(self._region_of.get(root) is region for root in roots)
-        )
+        waits = any(self._region_of.get(root) is region for root in roots)
+        return waits or mutates(node) or node.op == "output"
+
+    def _mostly_static(self) -> bool:
+        """Whether most of the work has fixed shapes, as in a decoder whose KV cache grows.
+
+        Such a graph is cut where its shapes start and stop varying. A new length then compiles
+        only the small regions, and those of all layers share one entry of the program cache.
+        """
+        varying = [
+            self._varies(node)
+            for node, spelling in self._translation.spellings.items()
+            if spelling.multiplies
+        ]
+        return 2 * sum(varying) < len(varying)
+
+    def _varies(self, node: Node) -> bool:
+        spelling = self._translation.spellings[node]
+        tensors = (x for source in (node, *spelling.reads) for x in tensors_in(example_of(source)))
+        return bool(spelling.emitter.symbols) or any(map(has_free_symbols, tensors))
 
     def _join(self, node: Node, region: Region) -> None:
         region.nodes.append(node)

@@ -2,12 +2,13 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 
-from .. import _native
+from .. import Formula, _native
 from .._native import Runtime
 from .._plan import as_settings
 from ._emitter import Emitter, Value
@@ -33,21 +34,25 @@ class Settings:
 
 
 class Program:
-    def __init__(self) -> None:
+    def __init__(self, names: Mapping[str, str] | None = None) -> None:
         self.graph = _native.Graph()
-        self.symbols: dict[str, int] = {}
-        """The example value of each dimension."""
+        self.names = dict(names or {})
+        """The dimension for each of PyTorch's symbols. New ones are numbered in order of use, so
+        that layers which differ only in their symbols share compiled programs."""
         self.bounds: dict[str, tuple[int, int]] = {}
+        self._examples: dict[str, int] = {}
         self._inputs: list[int] = []
         self._outputs: list[int] = []
         self._op_count = 0
 
     def add_ops(self, name: str, emitter: Emitter) -> None:
-        self.symbols |= emitter.symbols
+        self._examples |= emitter.symbols
         for kind, inputs, outputs, attributes in emitter.ops:
             for output in outputs:
                 if output.dtype:
                     self.graph.add_tensor(output.id, "", DTYPE_NAMES[output.dtype], None, None)
+            if emitter.symbols:
+                attributes = {key: self._renamed(value) for key, value in attributes.items()}
             self.graph.add_op(
                 self._op_count, name, kind, inputs, [output.id for output in outputs], attributes
             )
@@ -69,8 +74,10 @@ class Program:
         self.graph.set_data(value.id, data, False)
 
     def compile(self, device: torch.device, settings: Settings) -> _native.Runner:
-        for name, example in self.symbols.items():
-            self.graph.add_dimension(name, *self.bounds.get(name, (0, 2**48)), example)
+        for symbol, name in self.names.items():
+            if symbol in self._examples:
+                bounds = self.bounds.get(symbol, (0, 2**48))
+                self.graph.add_dimension(name, *bounds, self._examples[symbol])
         self.graph.set_ports(self._inputs, self._outputs)
         if device.type == "cuda" and torch.backends.cuda.matmul.fp32_precision == "tf32":
             self.graph.set_fpmath("tf32", False)
@@ -85,5 +92,18 @@ class Program:
         return runner
 
     def _describe(self, value: Value, name: str, example: torch.Tensor) -> None:
-        shape, strides = plain(example.shape, self.symbols), plain(example.stride(), self.symbols)
+        shape, strides = self._renamed(plain([example.shape, example.stride()], self._examples))
         self.graph.add_tensor(value.id, name, DTYPE_NAMES[example.dtype], shape, strides)
+
+    def _renamed(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [item if type(item) is int else self._renamed(item) for item in value]
+        if not isinstance(value, Formula):
+            return value
+        return Formula(
+            re.sub(
+                r"s\d+",
+                lambda found: self.names.setdefault(found[0], f"dim{len(self.names)}"),
+                value,
+            )
+        )

@@ -32,6 +32,8 @@ class CompiledPartition:
 class Report:
     partitions: list[CompiledPartition] = dataclasses.field(default_factory=list)
     left_to_pytorch: list[LeftOp] = dataclasses.field(default_factory=list)
+    input_updates: list[str] = dataclasses.field(default_factory=list)
+    """The ops with which PyTorch stores results into inputs, since plans never write to those."""
     compile_seconds: float = 0.0
     """Spent translating and compiling, without PyTorch's tracing."""
 

@@ -1,10 +1,7 @@
 """PyTorch's tensors and symbolic sizes in Plait's terms."""
 
-import contextlib
-import contextvars
 import functools
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import sympy
@@ -29,7 +26,6 @@ DTYPES = {name: dtype for dtype, name in DTYPE_NAMES.items()} | {
     "f8_e5m2": torch.float8_e5m2,
 }
 
-_names = contextvars.ContextVar[dict[str, str]]("dimension_names")
 _OPERATORS = {
     "Add": " + ",
     "Mul": " * ",
@@ -70,20 +66,8 @@ def plain(value: Any, symbols: dict[str, int]) -> Any:
     formula = _formula(expression)
     shape_env = value.node.shape_env
     examples = getattr(shape_env, "backed_var_to_val", None) or shape_env.var_to_val
-    names = _names.get({})
-    for symbol in expression.free_symbols:
-        symbols[names.get(symbol.name, symbol.name)] = int(examples[symbol])
-    return Formula(re.sub(r"s\d+", lambda match: names.get(match[0], match[0]), formula))
-
-
-@contextlib.contextmanager
-def dimension_names(names: dict[str, str]) -> Iterator[dict[str, str]]:
-    """Inside the block, formulas use these names in place of PyTorch's symbols."""
-    token = _names.set(names)
-    try:
-        yield names
-    finally:
-        _names.reset(token)
+    symbols.update((symbol.name, int(examples[symbol])) for symbol in expression.free_symbols)
+    return Formula(formula)
 
 
 def check_supported(tensor: torch.Tensor) -> None:

@@ -25,6 +25,10 @@ def tensors_in(example: Any) -> list[torch.Tensor]:
     return [item for item in items if isinstance(item, torch.Tensor)]
 
 
+def mutates(node: Node) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+
+
 @dataclasses.dataclass(slots=True)
 class Spelling:
     emitter: Emitter
@@ -32,11 +36,16 @@ class Spelling:
     device: torch.device
     is_view: bool
 
+    @property
+    def multiplies(self) -> bool:
+        return any(op.kind in ("MatMul", "Convolution") for op in self.emitter.ops)
+
 
 class Translation:
     def __init__(self, module: GraphModule) -> None:
         self.spellings: dict[Node, Spelling] = {}
         self.reasons: dict[Node, str] = {}
+        self.mutations: list[Node] = []
         self.constants: dict[Node, torch.Tensor] = {}
         self._results: dict[Node, Result] = {}
         self.ids = itertools.count()
@@ -45,6 +54,8 @@ class Translation:
                 attribute = operator.attrgetter(node.target)(module)
                 if type(attribute) is torch.Tensor:
                     self.constants[node] = attribute
+            elif mutates(node):
+                self.mutations.append(node)
             elif node.op == "call_function" and tensors_in(example_of(node)):
                 try:
                     self._translate(node)

@@ -1,0 +1,192 @@
+"""How torch.compile with Plait behaves around the ops themselves."""
+
+import copy
+import json
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+import plait
+import plait.torch
+
+
+def compiled(function, dynamic=None, **options):
+    return torch.compile(function, backend="plait", dynamic=dynamic, options=options or None)
+
+
+def mlp():
+    return nn.Sequential(nn.Linear(8, 16), nn.GELU(), nn.Linear(16, 4))
+
+
+def test_ops_that_plait_lacks_stay_with_pytorch():
+    def function(x):
+        return (x.exp().t().sort().values * 2).double().sin().float() + x.sum()
+
+    x = torch.randn(3, 5)
+    with plait.torch.report() as report:
+        assert_close(compiled(function)(x), function(x))
+    reasons = {left.op: left.reason for left in report.left_to_pytorch}
+    assert "no rule" in reasons["aten.sort.default"]
+    assert "float64" in reasons["aten.sin.default"]
+    assert len(report.partitions) == 3
+
+
+def test_one_graph_serves_every_shape():
+    def function(x):
+        return torch.cat([x[:, 1:], x.flip(1)], 1).softmax(-1).view(-1) * x.shape[0]
+
+    fast = compiled(function, dynamic=True)
+    with plait.torch.report() as report:
+        for shape in ((3, 5), (4, 9), (17, 3)):
+            x = torch.randn(shape)
+            assert_close(fast(x), function(x))
+    assert (len(report.partitions), report.left_to_pytorch) == (1, [])
+
+
+def test_sizes_that_depend_on_data():
+    def function(x):
+        return x[x.exp() > 1].square().sum() + x
+
+    x = torch.randn(9)
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        assert_close(compiled(function)(x), function(x))
+
+
+@torch.no_grad()
+def test_strided_inputs_give_eagers_values_and_strides():
+    model, x = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU()), torch.randn(2, 3, 9, 18)
+    for given in (
+        x.contiguous(memory_format=torch.channels_last),
+        x[..., 1::2],
+        x[:1].expand_as(x),
+    ):
+        assert_close(compiled(model)(given), model(given), check_stride=True)
+
+
+def test_mutated_inputs_and_aliased_outputs():
+    def function(state, x):
+        state[1:].mul_(x)
+        y = state + 1
+        return state.t(), y, y[0]
+
+    state, x = torch.randn(3, 4), torch.randn(4)
+    expected = function(state.clone(), x)
+    view, y, row = compiled(function)(state, x)
+    assert_close((view, y, row, state.t()), (*expected, expected[0]))
+    assert (view.data_ptr(), row.data_ptr()) == (state.data_ptr(), y.data_ptr())
+
+
+@torch.no_grad()
+def test_changed_weights_are_never_stale():
+    model, x = mlp(), torch.randn(5, 8)
+    fast = compiled(model)
+    fast(x)
+    model[0].weight.data += 1
+    assert_close(fast(x), model(x))
+    model.load_state_dict(mlp().state_dict())
+    assert_close(fast(x), model(x))
+
+
+@torch.no_grad()
+def test_frozen_models_of_one_class_keep_their_own_weights():
+    x = torch.randn(5, 8)
+    for _ in range(3):
+        model = mlp()
+        with plait.torch.report() as report:
+            assert_close(compiled(model, freeze=True)(x), model(x))
+        assert len(json.loads(report.partitions[0].explain("json"))["inputs"]) == 1
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+@torch.no_grad()
+def test_weights_at_odd_addresses(freeze):
+    model, x = mlp(), torch.randn(5, 8)
+    for weight in model.parameters():
+        moved = torch.frombuffer(bytearray(weight.nbytes + 1), dtype=weight.dtype, offset=1)
+        weight.data = moved.view_as(weight).copy_(weight)
+    assert_close(compiled(model, freeze=freeze)(x), model(x))
+
+
+def test_a_cache_is_written_in_place():
+    def step(cache, position, x):
+        cache.index_copy_(1, position, x.exp())
+        return cache.sum(1)
+
+    cache, position, x = torch.randn(2, 9, 4), torch.tensor([3]), torch.randn(2, 1, 4)
+    copy = cache.clone()
+    with plait.torch.report() as report:
+        assert_close((compiled(step)(cache, position, x), cache), (step(copy, position, x), copy))
+    assert report.input_updates == ["aten.index_put_.default"]
+
+
+def recorded_nthr(**options):
+    with plait.torch.report() as report:
+        compiled(lambda x: x.sin() + 1, **options)(torch.randn(9))
+    return json.loads(report.partitions[0].explain("json"))["nthr"]
+
+
+def test_follows_pytorchs_threads_unless_told_otherwise():
+    before = torch.get_num_threads()
+    try:
+        for count in (1, 3):
+            torch.set_num_threads(count)
+            assert recorded_nthr() == count
+    finally:
+        torch.set_num_threads(before)
+    assert recorded_nthr(runtime="tbb", threads=5) == 5
+    with pytest.raises(Exception, match="fuze"):
+        recorded_nthr(fuze=False)
+
+
+def test_an_index_out_of_range_raises():
+    lookup = compiled(nn.Embedding(4, 2))
+    for index in (4, -1):
+        with pytest.raises(ValueError, match="out of range"):
+            lookup(torch.tensor([index]))
+
+
+def test_dropout_follows_the_seed_and_its_gradient_follows_the_mask():
+    x, drop = torch.ones(100, 100, requires_grad=True), compiled(nn.Dropout(0.25))
+    torch.manual_seed(1)
+    first, second = drop(x), drop(x)
+    torch.manual_seed(1)
+    assert torch.equal(drop(x), first)
+    assert not torch.equal(first, second)
+    assert abs((first == 0).float().mean() - 0.25) < 0.02
+    assert_close(torch.autograd.grad(first.sum(), x)[0], first)
+
+
+def train(rank, rendezvous):
+    torch.set_num_threads(1)
+    torch.distributed.init_process_group("gloo", f"file://{rendezvous}", rank=rank, world_size=2)
+    torch.manual_seed(rank)
+    start, x, target = mlp(), torch.randn(6, 8), torch.randn(6, 4)
+    losses = []
+    for prepare in (compiled, lambda model: model):
+        model = nn.parallel.DistributedDataParallel(copy.deepcopy(start))
+        forward, optimiser = prepare(model), torch.optim.SGD(model.parameters(), 0.3)
+        for _ in range(8):
+            optimiser.zero_grad()
+            loss = nn.functional.mse_loss(forward(x), target)
+            loss.backward()
+            optimiser.step()
+        losses.append(loss)
+    assert_close(*losses)
+    torch.distributed.destroy_process_group()
+
+
+def test_distributed_training_reaches_eagers_loss(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    torch.multiprocessing.spawn(train, (tmp_path / "rendezvous",), nprocs=2)
+
+
+def test_export_refuses_what_it_cannot_hold(tmp_path):
+    class Sorter(nn.Module):
+        def forward(self, x):
+            return x.sort().values
+
+    with pytest.raises(plait.Unsupported, match=r"aten\.sort"):
+        plait.torch.export(Sorter(), (torch.randn(4),), tmp_path / "sorter.plait")
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,146 @@
+"""Every rule, against eager mode on PyTorch's own samples. PLAIT_OPINFO_SAMPLES raises their number."""
+
+import os
+import random
+import warnings
+from itertools import islice
+
+import pytest
+import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils import _pytree as pytree
+
+import plait.torch
+from plait.torch._compiler import compile_graph
+from plait.torch._decompositions import decompositions
+from plait.torch._emitter import RULES
+from plait.torch._program import Settings
+
+SAMPLES = int(os.environ.get("PLAIT_OPINFO_SAMPLES", "4"))
+FUNCTIONAL = """
+    adaptive_avg_pool2d adaptive_avg_pool3d avg_pool1d avg_pool2d avg_pool3d batch_norm conv1d conv2d
+    conv3d conv_transpose1d conv_transpose2d conv_transpose3d cross_entropy elu embedding gelu glu
+    group_norm hardsigmoid hardswish hardtanh layer_norm leaky_relu linear max_pool1d max_pool2d
+    max_pool3d mish mse_loss normalize pad prelu relu rms_norm scaled_dot_product_attention silu
+    softplus interpolate
+"""
+NAMES = {f"nn.functional.{name}" for name in FUNCTIONAL.split()} | set(
+    """
+    __getitem__ __rpow__ __rmod__ abs add addmm addmv all amax amin any arange argmax argmin baddbmm
+    bitwise_and bitwise_not bitwise_or bitwise_xor bmm cat ceil clamp clamp_max clamp_min clone
+    constant_pad_nd cos cumsum div dot eq erf exp exp2 expand expm1 fill flip float floor floor_divide
+    fmod full full_like gather ge gt index_add index_copy index_put index_select int isinf isnan le log
+    log10 log1p log2 log_softmax logical_and logical_not logical_or logical_xor logsumexp lt
+    masked_fill matmul max maximum mean min minimum mm mul mv ne neg new_full new_ones new_zeros ones
+    ones_like permute pow prod reciprocal remainder repeat reshape roll round rsqrt rsub scalar_tensor
+    scatter scatter_add select select_scatter sgn sigmoid sign sin slice slice_scatter softmax split
+    split_with_sizes sqrt squeeze stack sub sum t tan tanh transpose tril triu trunc unbind unsqueeze
+    var var_mean view where zeros zeros_like
+    """.split()
+)
+OPS = [op for op in op_db if op.name in NAMES and "cudnn" not in op.variant_test_name]
+DROP_INS = {"nn.functional.interpolate": plait.torch.interpolate}
+TOLERANCES = {torch.float32: 2e-4, torch.bfloat16: 4e-2}
+
+
+def cases():
+    for op in OPS:
+        supported = op.supported_dtypes("cpu")
+        for dtype in (torch.float32, torch.bfloat16, torch.int64, torch.bool):
+            if dtype in supported:
+                yield pytest.param(op, dtype, False, id=f"{op.full_name}-{dtype}")
+        if op.supports_autograd and torch.float32 in supported:
+            yield pytest.param(op, torch.float32, True, id=f"{op.full_name}-gradient")
+
+
+def as_function(op, sample, gradients):
+    leaves, spec = pytree.tree_flatten((sample.input, sample.args, sample.kwargs))
+
+    def function(call, *tensors):
+        given = iter(tensors)
+        values = [next(given) if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
+        first, args, kwargs = pytree.tree_unflatten(values, spec)
+        results = pytree.tree_leaves(call(first, *args, **kwargs))
+        outputs = [y for y in results if gradients and y.requires_grad]
+        if not outputs:
+            return results
+        weights = [torch.arange(y.numel()).view(y.shape).cos() for y in outputs]
+        inputs = [x for x in tensors if x.requires_grad]
+        return [
+            g
+            for g in torch.autograd.grad(outputs, inputs, weights, allow_unused=True)
+            if g is not None
+        ]
+
+    return function, [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+
+
+def copies(tensors):
+    return [x.detach().clone().requires_grad_(x.requires_grad) for x in tensors]
+
+
+@pytest.mark.parametrize(("op", "dtype", "gradients"), list(cases()))
+def test_matches_eager(op, dtype, gradients):
+    warnings.simplefilter("ignore")
+    samples = list(islice(op.sample_inputs("cpu", dtype, requires_grad=gradients), 20 * SAMPLES))
+    samples = [sample for sample in samples if not sample.kwargs.get("dropout_p")]
+    count = SAMPLES if dtype == torch.float32 and not gradients else SAMPLES // 2
+    for sample in random.Random(0).sample(samples, min(count, len(samples))):
+        function, tensors = as_function(op, sample, gradients)
+        call = DROP_INS.get(op.name, op.op)
+        # Eager mode rounds more often in bf16 than Plait does, so both are held to f32.
+        widened = [x.float() if x.dtype == torch.bfloat16 else x for x in copies(tensors)]
+        candidates = [function(op.op, *copies(tensors))]
+        if dtype == torch.bfloat16:
+            candidates.append(function(op.op, *widened))
+        try:
+            traced = make_fx(lambda *xs, f=function, c=call: f(c, *xs), decompositions(), "fake")(
+                *copies(tensors)
+            )
+        except (
+            torch._subclasses.fake_tensor.DynamicOutputShapeException,
+            torch.fx.experimental.symbolic_shapes.GuardOnDataDependentSymNode,
+        ):
+            continue
+        with torch.no_grad():
+            if any(
+                getattr(getattr(n.target, "_schema", None), "is_mutable", False)
+                for n in traced.graph.nodes
+            ):
+                traced = make_fx(torch.func.functionalize(traced), decompositions(), "fake")(
+                    *(x.detach() for x in copies(tensors))
+                )
+            traced.graph.eliminate_dead_code()
+            actual = compile_graph(traced, Settings(), {})(*copies(tensors))
+        check(actual, candidates, TOLERANCES.get(dtype, 2e-4), sample)
+
+
+def check(actual, candidates, tolerance, sample):
+    for index, result in enumerate(actual):
+        assert result.dtype == candidates[0][index].dtype
+        faults = []
+        for candidate in candidates:
+            expected = candidate[index].detach().to(result.dtype)
+            limits = {}
+            if result.is_floating_point():
+                finite = expected.float().nan_to_num(0, 0, 0).abs()
+                limits = {
+                    "rtol": tolerance,
+                    "atol": tolerance * (1 + finite.mean().nan_to_num().item()),
+                }
+            try:
+                torch.testing.assert_close(result.detach(), expected, equal_nan=True, **limits)
+            except AssertionError as fault:
+                faults.append(fault)
+        assert len(faults) < len(candidates), f"{sample.summary()}: {faults[0]}"
+
+
+def test_every_rule_names_an_operator():
+    for name in RULES:
+        namespace, _, qualified = name.partition("::")
+        packet, _, overload = qualified.partition(".")
+        assert (
+            getattr(getattr(getattr(torch.ops, namespace), packet), overload or "default").name()
+            == name
+        )
