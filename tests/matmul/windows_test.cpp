@@ -34,9 +34,11 @@ struct Sliding {
                taps, stride, draws.between(0, taps / 2), dilation);
     }
   }
+  // With no spatial axes yet.
+  Sliding(int64_t inputs, int64_t outputs) : x{1, inputs}, y{1, outputs}, w{outputs, inputs} {}
   // A square image and kernel, with the padding that keeps the size at stride 1.
   Sliding(int64_t inputs, int64_t outputs, int64_t size, int64_t taps, int64_t stride = 1)
-      : x{1, inputs}, y{1, outputs}, w{outputs, inputs} {
+      : Sliding(inputs, outputs) {
     for (int axis = 0; axis < 2; ++axis) add_axis(size, taps, stride, taps / 2, 1);
   }
 
@@ -114,12 +116,39 @@ TEST_CASE("convolutions that span several cache blocks match the reference") {
   check_against_reference(graph, 2e-5);
 }
 
+TEST_CASE("windows on a wide image of few channels are read in place") {
+  for (int seed = 0; seed < case_count(40); ++seed) {
+    CAPTURE(seed);
+    Draws draws(seed);
+    const DType dtype = draws.pick({DType::f32, DType::bf16, DType::u8, DType::s8});
+    Sliding s(draws.pick({2, 3, 4}), draws.pick({16, 40}), draws.between(40, 50),
+              draws.pick({3, 7}), draws.between(1, 2));
+    if (!is_real(dtype) && draws.chance(2)) s.groups = 2, s.x[1] *= 2;
+    ir::Graph graph;
+    Expr x = add_input(graph, s.x, dtype, dense_strides(s.x, {0, 2, 3, 1}));
+    Expr w = draws.constant(graph, s.w, is_real(dtype) ? dtype : DType::s8);
+    if (!is_real(dtype)) x = cast(x, DType::f32) - 3, w = cast(w, DType::f32);
+    add_output(draws.epilogue(s.convolve(Direction::forward, x, w), 1),
+               image_strides(draws, s.y, draws.chance(2)));
+    CHECK(runs_kernel(check_against_reference(graph, 1e-5, draws.options()), "rows in place"));
+  }
+}
+
+TEST_CASE("gradients ignore the windows that hold only padding") {
+  Sliding s(3, 5);
+  for (int axis = 0; axis < 2; ++axis) s.add_axis(8 + axis, 3, 2, 7, 1);
+  ir::Graph graph;
+  const Expr x = add_input(graph, s.x), dy = add_input(graph, s.y);
+  add_output(s.convolve(Direction::backward_weights, x, dy));
+  add_output(s.convolve(Direction::backward_data, dy, add_input(graph, s.w)));
+  check_against_reference(graph);
+}
+
 TEST_CASE("3 x 3 convolutions by constant weights take Winograd's form, and keep a NaN local") {
   for (int seed = 0; seed < case_count(16); ++seed) {
     CAPTURE(seed);
     Draws draws(seed);
-    Sliding s(draws.pick({32, 48}), draws.pick({33, 64, 150}), 1, 1);
-    s.x.resize(2), s.y.resize(2), s.w.resize(2), s.kernel = {}, s.window = {};
+    Sliding s(draws.pick({32, 48}), draws.pick({33, 64, 150}));
     s.x[0] = s.y[0] = draws.between(1, 2);
     for (int axis = 0; axis < 2; ++axis)
       s.add_axis(draws.between(8, 21), 3, 1, draws.between(0, 2), 1);

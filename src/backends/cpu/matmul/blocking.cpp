@@ -62,6 +62,8 @@ class Candidate {
   double cycles() const {
     const bool spreadable = lanes_.panel_stride == 0 && (lanes_.runs_along_depth || !lanes_.reader);
     if (rows_.panel_stride != 0 || (spread_ > 1 && !spreadable)) return kImpossible;
+    if (!lanes_.segment_offsets.empty() || (!rows_.segment_offsets.empty() && spread_ > 1))
+      return kImpossible;
     return work_cycles() + row_vectors() * copy_cycles(rows_, b_.rows, false) +
            lane_vectors() * steps_ * copy_cycles(lanes_, b_.lanes, true);
   }
@@ -177,6 +179,7 @@ class Candidate {
     double finish = b_.transposes_sums ? (spread_ > 1 ? 4 : 10) : 1;
     // Sums that wait through several blocks before they are turned round leave the cache.
     if (b_.transposes_sums && lanes_.indices() > 3 * kPanelLanes) finish += steps_ / 32.0;
+    if (product_.epilogue) finish += 1.0 * std::ssize(product_.epilogue->program.code) / spread_;
     const Side& along = b_.transposes_sums ? b_.rows : b_.lanes;
     if (along.indices > 1 && output_stride(along) != 1)
       finish += 1.0 * registers_.vector_lanes / spread_;
@@ -303,6 +306,7 @@ class Candidate {
         most_steps = std::min<int64_t>(most_steps, 768 / spread_);
       most_steps += most_steps / 2;  // A little over the budget is better than one more pass.
     }
+    if (!rows_.segment_offsets.empty()) most_steps = steps_;
     const int64_t depth_unit = std::min<int64_t>(most_steps, std::max(1, 16 / spread_));
     const int64_t blocks = std::max<int64_t>(1, ceil_div(steps_, most_steps));
     b_.block_depth =
@@ -340,9 +344,14 @@ class Candidate {
     const double lines_per_step =
         (b_.prefetches_lanes ? 4.0 * kTileRows / b_.rows.most_per_item() : 0) +
         (b_.prefetches_rows ? 24.0 * spread_ / std::max<int64_t>(block_words, kPanelLanes) : 0);
-    b_.steps_per_turn = lines_per_step == 0
-                            ? b_.block_depth
-                            : std::clamp<int64_t>(static_cast<int64_t>(8 / lines_per_step), 4, 64);
+    b_.steps_per_turn =
+        lines_per_step == 0
+            ? b_.block_depth
+            : 2 * std::clamp<int64_t>(static_cast<int64_t>(6 / lines_per_step), 2, 32);
+    if (!rows_.segment_offsets.empty()) {
+      b_.steps_per_turn = steps_ / std::ssize(rows_.segment_offsets);
+      b_.prefetches_rows = false;
+    }
   }
 
   const Product& product_;

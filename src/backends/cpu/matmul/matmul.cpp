@@ -22,6 +22,7 @@ class Dequantiser final : public Reader {
   Dequantiser(const Factor& codes, Operand scales, Operand zero_points, int64_t index_group,
               int64_t depth_group, Isa isa)
       : movers_(movers_of(isa)),
+        dequantise_(movers_.dequantiser(codes.memory.dtype)),
         along_depth_(codes.runs_along_depth),
         run_group_(along_depth_ ? index_group : depth_group),
         element_group_(along_depth_ ? depth_group : index_group),
@@ -34,7 +35,6 @@ class Dequantiser final : public Reader {
     const int64_t runs = along_depth_ ? block.indices : block.depths;
     const int64_t start = along_depth_ ? block.depth : block.index;
     const int64_t length = along_depth_ ? block.depths : block.indices;
-    codes_.read(source, run, runs, start, length, out);
 
     alignas(64) std::byte scales[kEntries * kWordBytes], zero_points[kEntries * kWordBytes];
     const int64_t most_length = std::min(length, (kEntries - 1) * element_group_);
@@ -47,13 +47,15 @@ class Dequantiser final : public Reader {
         const bool own = run_group_ == 1;
         rows = std::min(runs - r, own ? kEntries / entries : run_group_ - (run + r) % run_group_);
         const int64_t stride = own ? entries * kWordBytes : 0, row = (run + r) / run_group_;
-        scales_.read(source, row, own ? rows : 1, first, entries, {scales, stride});
-        zero_points_.read(source, row, own ? rows : 1, first, entries, {zero_points, stride});
-        movers_.dequantise({out[r] + i * kWordBytes, out.stride}, rows, count,
-                           {{scales, stride},
-                            {zero_points, stride},
-                            element_group_,
-                            start + i - first * element_group_});
+        scales_.widen(scales_.runs(source, row, own ? rows : 1, first, entries), {scales, stride});
+        zero_points_.widen(zero_points_.runs(source, row, own ? rows : 1, first, entries),
+                           {zero_points, stride});
+        dequantise_(codes_.runs(source, run + r, rows, start + i, count),
+                    {{scales, stride},
+                     {zero_points, stride},
+                     element_group_,
+                     start + i - first * element_group_},
+                    {out[r] + i * kWordBytes, out.stride});
       }
     }
   }
@@ -66,11 +68,11 @@ class Dequantiser final : public Reader {
     int64_t run_stride, element_stride;
     ReadRuns widen;
 
-    void read(const Source& source, int64_t run, int64_t runs, int64_t start, int64_t length,
-              Rows out) const {
+    Runs runs(const Source& source, int64_t run, int64_t count, int64_t start,
+              int64_t length) const {
       const int64_t first =
           matrix_offset(operand, source.batch_index) + run * run_stride + start * element_stride;
-      widen({source.buffers[operand.buffer], first, run_stride, element_stride, runs, length}, out);
+      return {source.buffers[operand.buffer], first, run_stride, element_stride, count, length};
     }
   };
 
@@ -82,6 +84,7 @@ class Dequantiser final : public Reader {
   }
 
   const Movers& movers_;
+  Dequantise dequantise_;
   bool along_depth_;
   int64_t run_group_, element_group_;
   Matrix codes_, scales_, zero_points_;

@@ -102,12 +102,14 @@ void multiply_tile(Tile& tile) {
   const std::byte* lanes = tile.lanes;
   const int64_t lane_step = tile.lane_step, end = tile.steps * Math::kRowStepBytes;
   const int64_t turn = tile.steps_per_turn * Math::kRowStepBytes;
-  for (int64_t at = 0; at < end;) {
+  const int64_t* segment_offsets = tile.segment_offsets;
+  for (int64_t done = 0; done < end; done += turn) {
     // Keeps the prefetchers in memory, and so the general registers for the loop below.
     std::atomic_signal_fence(std::memory_order_seq_cst);
     tile.next_rows.take_turn();
     tile.next_lanes.take_turn();
-    const int64_t stop = std::min(at + turn, end);
+    int64_t at = segment_offsets ? *segment_offsets++ : done;
+    const int64_t stop = at + std::min(turn, end - done);
     HWY_UNROLL(1)
     do {
       HWY_UNROLL(2)

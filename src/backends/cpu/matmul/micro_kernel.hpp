@@ -58,7 +58,8 @@ struct Tile {
   int64_t sum_stride;
   const float* addend;  // May be null, or the sums.
   int64_t addend_stride;
-  int64_t steps_per_turn;  // Of the prefetchers.
+  int64_t steps_per_turn;                    // Of the prefetchers.
+  const int64_t* segment_offsets = nullptr;  // If given, where in the rows each turn starts.
   Prefetcher next_rows, next_lanes;
 };
 

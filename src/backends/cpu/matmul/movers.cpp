@@ -160,33 +160,62 @@ matmul::ReadRuns reader(DType from, DType to) {
   return nullptr;
 }
 
-void dequantise(Rows values, int64_t rows, int64_t length, const matmul::GroupScales& groups) {
+template <DType kType>
+HWY_INLINE VF load_whole(const std::byte* base, int64_t element) {
+  if constexpr (bits_of(kType) == 4) {
+    return LoadNibblesF32<kType>(base + (element >> 1));
+  } else {
+    return LoadF32<kType>(base + element);
+  }
+}
+
+template <DType kType>
+void dequantise(const Runs& runs, const matmul::GroupScales& groups, Rows out) {
   const DF d;
-  for (int64_t r = 0; r < rows; ++r) {
-    float* row = floats(values[r]);
+  const int64_t length = runs.length, group = groups.group;
+  const std::byte* base = runs.base;
+  // Whole vectors are scaled on their way in. Anything else is widened first, and then scaled.
+  const bool direct = runs.element_stride == 1 && (runs.first | runs.run_stride) % 2 == 0 &&
+                      length % kLanes == 0 &&
+                      (group == 1 || (group | groups.skipped) % kLanes == 0);
+  if (!direct) reader(kType, DType::f32)(runs, out);
+  for (int64_t r = 0; r < runs.runs; ++r) {
+    float* row = floats(out[r]);
+    const int64_t first = runs.first + r * runs.run_stride;
     const float* scales = floats(groups.scales[r]);
     const float* zero_points = floats(groups.zero_points[r]);
-    if (groups.group == 1) {
-      for (int64_t i = 0; i < length; i += kLanes) {
-        const int64_t left = length - i;
-        const VF centred =
-            hn::Sub(load_some(d, row + i, left), load_some(d, zero_points + i, left));
-        store_some(hn::Mul(centred, load_some(d, scales + i, left)), d, row + i, left);
-      }
-      continue;
+    const auto scale_part = [&](int64_t i, int64_t count, VF zero_point, VF scale) HWY_ATTR {
+      const VF value = direct ? load_whole<kType>(base, first + i) : load_some(d, row + i, count);
+      store_some(hn::Mul(hn::Sub(value, zero_point), scale), d, row + i, count);
+    };
+    for (int64_t i = 0; group == 1 && i < length; i += kLanes) {
+      scale_part(i, length - i, load_some(d, zero_points + i, length - i),
+                 load_some(d, scales + i, length - i));
     }
-    for (int64_t start = -groups.skipped; start < length; start += groups.group) {
+    for (int64_t start = -groups.skipped; group > 1 && start < length; start += group) {
       const VF scale = hn::Set(d, *scales++), zero_point = hn::Set(d, *zero_points++);
-      const int64_t end = std::min(start + groups.group, length);
+      const int64_t end = std::min(start + group, length);
       int64_t i = std::max<int64_t>(start, 0);
-      HWY_UNROLL(2)
-      for (; i + kLanes <= end; i += kLanes) {
-        hn::StoreU(hn::Mul(hn::Sub(hn::LoadU(d, row + i), zero_point), scale), d, row + i);
-      }
-      if (i == end) continue;
-      hn::StoreN(hn::Mul(hn::Sub(hn::LoadN(d, row + i, end - i), zero_point), scale), d, row + i,
-                 end - i);
+      for (; direct && i < end; i += kLanes) scale_part(i, kLanes, zero_point, scale);
+      for (; i < end; i += kLanes) scale_part(i, end - i, zero_point, scale);
     }
+  }
+}
+
+matmul::Dequantise dequantiser(DType from) {
+  switch (from) {
+    case DType::f8_e4m3:
+      return dequantise<DType::f8_e4m3>;
+    case DType::f8_e5m2:
+      return dequantise<DType::f8_e5m2>;
+    case DType::s8:
+      return dequantise<DType::s8>;
+    case DType::u8:
+      return dequantise<DType::u8>;
+    case DType::s4:
+      return dequantise<DType::s4>;
+    default:
+      return dequantise<DType::u4>;
   }
 }
 
@@ -313,7 +342,7 @@ void fold(ConstRows in, int64_t rows, int64_t indices, int spread, Rows out) {
 }  // namespace
 
 const matmul::Movers& matmul_movers() {
-  static constexpr matmul::Movers kMovers{reader, dequantise, transpose, interleave, spread, fold};
+  static constexpr matmul::Movers kMovers{reader, dequantiser, transpose, interleave, spread, fold};
   return kMovers;
 }
 

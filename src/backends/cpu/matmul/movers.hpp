@@ -39,11 +39,13 @@ struct GroupScales {
   int64_t group, skipped;
 };
 
+// Writes (element - zero point) * scale as f32.
+using Dequantise = void (*)(const Runs& runs, const GroupScales& groups, Rows out);
+
 struct Movers {
   // To f32, or else to the type that they have. Reading s8 as u8 adds 128.
   ReadRuns (*reader)(DType from, DType to);
-  // value = (value - zero point) * scale
-  void (*dequantise)(Rows values, int64_t rows, int64_t length, const GroupScales& groups);
+  Dequantise (*dequantiser)(DType from);  // For types of 8 bits or fewer.
   // out[w][r] = in[r][w], in words, for r below `columns`; zero from `rows` on.
   void (*transpose)(ConstRows in, int64_t rows, int64_t words, Rows out, int64_t columns);
   // Word i of out[w] holds element i of rows w * group and on. Pads whole vectors with zeros.

@@ -78,6 +78,8 @@ Rows Packer::packed_rows(std::byte* data, int64_t depths) const {
 
 Lanes Packer::packed_lanes(const std::byte* data, int64_t indices, int64_t depths) const {
   const int64_t lanes = (indices * spread_ + vector_lanes_ - 1) & -vector_lanes_;
+  if (keeps_runs_whole(indices, depths))
+    return {data, lanes * kWordBytes + kLine, kPanelLanes * kWordBytes};
   const int64_t step = std::min<int64_t>(lanes, kPanelLanes) * kWordBytes;
   return {data, step, step * steps_of(depths)};
 }
@@ -87,8 +89,12 @@ int64_t Packer::packed_rows_bytes(int64_t indices, int64_t depths) const {
 }
 
 int64_t Packer::packed_lanes_bytes(int64_t indices, int64_t depths) const {
-  return ceil_div(indices * spread_, kPanelLanes) *
-         packed_lanes(nullptr, indices, depths).panel_stride;
+  // With room for the layout that a shallower block may take.
+  return steps_of(depths) *
+         (round_up(indices * spread_,
+                   indices * spread_ > kPanelLanes ? kPanelLanes : vector_lanes_) *
+              kWordBytes +
+          kLine);
 }
 
 void Packer::read(const Source& source, const Block& block, bool along_depth, Rows out) const {
@@ -175,6 +181,7 @@ void Packer::pack_lanes(const Source& source, const Block& block, const Lanes& o
 
 void Packer::pack_lanes_along_index(const Source& source, const Block& block, const Lanes& out,
                                     std::byte* staging) const {
+  if (out.panel_stride < out.step) return read(source, block, false, writable(out, 0, 0));
   // Plain matrices go a few whole runs at a time, which is the order of their memory.
   const bool by_panel = factor_.panel_stride != 0 || !factor_.has_matrix_strides;
   const int64_t width = by_panel ? kPanelLanes : 4 * kPanelLanes;

@@ -56,6 +56,12 @@ class Packer {
   int64_t bytes_of_elements(int64_t count) const { return count * kWordBytes >> group_shift_; }
   int64_t words_of(int64_t depths) const { return (depths + group_ - 1) >> group_shift_; }
 
+  // A wide and shallow block is copied run by run, with its panels side by side.
+  bool keeps_runs_whole(int64_t indices, int64_t depths) const {
+    return depths <= 16 && indices > kPanelLanes && indices % kPanelLanes == 0 &&
+           step_depth_ == 1 && !factor_.runs_along_depth && factor_.panel_stride == 0;
+  }
+
   void read(const Source& source, const Block& block, bool along_depth, Rows out) const;
   // The block's runs as rows of elements: in place if they are stored so, or else in `staging`.
   ConstRows stage(const Source& source, const Block& block, bool along_depth,

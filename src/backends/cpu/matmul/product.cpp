@@ -24,7 +24,7 @@ void fold_batches(Product& product) {
   const int rank = product.output.rank();
   for (const int side : {0, 1}) {
     Factor &longer = product.factors[side], &other = product.factors[1 - side];
-    if (longer.reader || longer.panel_stride != 0) continue;
+    if (longer.reader || !longer.segment_offsets.empty() || longer.panel_stride != 0) continue;
     std::vector<std::pair<Operand*, int>> merged = {{&longer.memory, rank - 2},
                                                     {&product.output, rank - 2 + side}};
     if (product.epilogue) {

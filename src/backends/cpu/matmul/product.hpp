@@ -52,6 +52,9 @@ struct Factor {
   std::shared_ptr<const Reader> reader;
   AxisSet reader_axes = 0;  // Batch axes on which it varies, whatever the strides of `memory`.
   bool has_matrix_strides = true;  // If not, only the batch strides of `memory` mean anything.
+  // If not empty, the depth is this many equal segments, which start at these offsets in bytes.
+  // Such a factor has the type of the arithmetic, and is read in place as the rows.
+  Dims segment_offsets;
 
   int64_t indices() const { return memory.shape.end()[-2]; }
   int64_t depth() const { return memory.shape.back(); }

@@ -272,6 +272,8 @@ class ProductKernel final : public Kernel {
     const bool first = block.depth == 0, last = block.depth + block.depths == depth_;
     tile.steps = rows_.steps_of(block.depths);
     tile.steps_per_turn = b_.steps_per_turn;
+    if (const Dims& offsets = rows_.factor().segment_offsets; !offsets.empty())
+      tile.segment_offsets = offsets.data();
     const int64_t strip_steps = b_.prefetches_rows || b_.prefetches_lanes
                                     ? tile.steps * ceil_div(lanes.words, tile_lanes_)
                                     : 0;

@@ -1,10 +1,12 @@
 // Picks the method and layout of a convolution, and puts its weights in the form that they need.
 #include <algorithm>
-#include <numeric>
+#include <utility>
 
 #include "backends/cpu/onednn/library.hpp"
+#include "backends/cpu/rewrites/convolution_weights.hpp"
 #include "backends/cpu/rewrites/product_rewrites.hpp"
 #include "backends/cpu/rewrites/weight_packing.hpp"
+#include "backends/cpu/windows/geometry.hpp"
 
 namespace plait::cpu {
 namespace {
@@ -14,21 +16,6 @@ using ir::Expr;
 
 // With fewer outputs in a group, gathering the windows costs more than multiplying them.
 constexpr int64_t kLeastGroupOutputs = 4, kLeastChannelsLastOutputs = 16;
-
-Dims kernel_of(Expr weights) {
-  const Dims shape = weights.shape();
-  return {shape.begin() + 2, shape.end()};
-}
-
-// With unit strides, the adjoint of a convolution is a convolution by its weights turned round.
-Expr turned_round(Expr weights, int64_t groups) {
-  Dims shape = weights.shape();
-  const int64_t outputs = shape[0] / groups, inputs = shape[1];
-  weights = reshape(weights, {groups, outputs, inputs, element_count(kernel_of(weights))});
-  weights = slice(weights, 3, weights.extent(3) - 1, weights.extent(3), -1);
-  shape[0] = groups * inputs, shape[1] = outputs;
-  return reshape(swap_axes(weights, 1, 2), shape);
-}
 
 class Rewrite {
  public:
@@ -56,17 +43,41 @@ class Rewrite {
     op_.kernel = kernel_of(conv_.arg(1));
     drop_awkward_quantisation(adjoint, depthwise);
     if (adjoint) make_forward();
-    const Expr sum = depthwise ? as_depthwise() : suits_winograd() ? as_winograd() : as_product();
+    const bool packs = facts_.is_constant(w_.codes) && outputs >= kLeastChannelsLastOutputs;
+    turns_image_ = element_count(op_.kernel) > 1 && (op_.channels_last || packs);
+    const Expr sum = depthwise          ? as_depthwise()
+                     : suits_winograd() ? as_winograd()
+                     : suits_segments() ? as_segments()
+                                        : as_product();
     const Expr scale = cast(x_.scale, DType::f32) * by_channel(cast(w_.scale, DType::f32));
     return with_type(sum * scale, conv_.dtype());
   }
 
  private:
   Expr on_library() {
-    Expr second = conv_.arg(1);
-    const bool is_weights = op_.direction != Conv::Direction::backward_weights;
-    if (is_weights && facts_.is_constant(second)) second = materialise(second);
-    return make(op_, {conv_.arg(0), second}, conv_.dtype(), conv_.shape());
+    Expr args[] = {conv_.arg(0), conv_.arg(1)};
+    if (op_.direction == Conv::Direction::backward_weights) {
+      args[1] = without_idle_windows(args[1], args[0].shape(), kernel_of(conv_));
+    } else if (op_.direction == Conv::Direction::backward_data) {
+      args[0] = without_idle_windows(args[0], conv_.shape(), kernel_of(args[1]));
+    }
+    if (op_.direction != Conv::Direction::backward_weights && facts_.is_constant(args[1]))
+      args[1] = materialise(args[1]);
+    return make(op_, {args[0], args[1]}, conv_.dtype(), conv_.shape());
+  }
+
+  // Windows that hold only padding add nothing to a gradient, and oneDNN has no fast code for them.
+  Expr without_idle_windows(Expr dy, const Dims& x, const Dims& kernel) {
+    const windows::Geometry geometry = windows::geometry_of(op_.window, kernel, x, dy.shape());
+    for (size_t i = 0; i < kernel.size(); ++i) {
+      const windows::Axis& axis = geometry[windows::kAxes - kernel.size() + i];
+      const windows::Range busy = axis.windows_over({0, axis.inputs});
+      if (busy.size() == 0 || busy.begin * axis.stride > axis.pad_begin) continue;
+      dy = slice(dy, 2 + static_cast<int>(i), busy.begin, busy.size());
+      op_.window.pads_begin[i] -= busy.begin * axis.stride;
+      op_.window.pads_end[i] -= (axis.outputs - busy.end) * axis.stride;
+    }
+    return dy;
   }
 
   // What is left is a scale for x, a scale for each output channel, and perhaps x's zero point.
@@ -118,7 +129,7 @@ class Rewrite {
     const Dims ones = {1, 1};
     const int64_t inputs = w_.codes.extent(1), outputs = w_.codes.extent(0);
     return op_.kernel == Dims{3, 3} && op_.window.strides == ones && op_.window.dilations == ones &&
-           op_.groups == 1 && op_.channels_last && x_.codes.dtype() == DType::f32 &&
+           op_.groups == 1 && turns_image_ && x_.codes.dtype() == DType::f32 &&
            w_.codes.dtype() == DType::f32 && facts_.is_constant(w_.codes) && inputs % 16 == 0 &&
            std::min(inputs, outputs) >= kLeastChannels &&
            element_count(conv_.shape()) / outputs >= kLeastPixels;
@@ -126,41 +137,75 @@ class Rewrite {
 
   Expr as_winograd() {
     op_.method = Conv::Method::winograd;
-    constexpr float kTapsToPoints[4][3] = {{1, 0, 0}, {0.5, 0.5, 0.5}, {0.5, -0.5, 0.5}, {0, 0, 1}};
-    static const BlobPtr kTransform = [&] {
-      float both_axes[16][9];
-      for (int point = 0; point < 16; ++point) {
-        for (int tap = 0; tap < 9; ++tap) {
-          both_axes[point][tap] =
-              kTapsToPoints[point / 4][tap / 3] * kTapsToPoints[point % 4][tap % 3];
-        }
-      }
-      return copy_blob(both_axes, sizeof both_axes);
-    }();
-    const int64_t inputs = w_.codes.extent(1), outputs = w_.codes.extent(0);
-    const Expr taps = swap_axes(reshape(w_.codes, {outputs * inputs, 9}), 0, 1);
-    Expr points = ir::matmul(constant(conv_.graph(), kTransform, DType::f32, {16, 9}), taps);
-    points = swap_axes(reshape(points, {16, outputs, inputs}), 1, 2);
+    const Expr points = at_winograd_points(w_.codes);
     return make(op_, {x_.codes, packed_if_constant(points, DType::f32, op_.product, facts_)},
                 DType::f32, conv_.shape());
   }
 
+  // With few channels, copying the windows out would take longer than multiplying them.
+  bool suits_segments() const {
+    constexpr int64_t kMostChannels = 8, kLeastWidth = 18, kMostDepth = 1024, kLeastSegment = 6;
+    const int64_t channels = x_.codes.extent(1);
+    // The zeros between groups would turn another group's infinity into NaN.
+    return turns_image_ && (op_.groups == 1 || op_.product.in_integers) &&
+           channels <= kMostChannels && op_.window.dilations.back() == 1 &&
+           conv_.extent(-1) >= kLeastWidth && channels * op_.kernel.back() >= kLeastSegment &&
+           channels * element_count(op_.kernel) <= kMostDepth &&
+           std::ranges::min(op_.window.pads_begin) >= 0;
+  }
+
+  // The taps along the width, with their channels, are a segment of the depth. Integers fill its
+  // last word with the next pixels, at a weight of zero.
+  Expr as_segments() {
+    op_.method = Conv::Method::product;
+    const bool in_integers = op_.product.in_integers;
+    const int64_t channels = x_.codes.extent(1), outputs = conv_.extent(1),
+                  width = op_.kernel.back();
+    const int64_t spare = in_integers ? -(channels * width) & 3 : 0;
+    Expr weights = without_groups(in_integers ? w_.codes : cast(w_.codes, DType::f32),
+                                  std::exchange(op_.groups, 1));
+    weights = swap_axes(reshape(weights, {outputs, channels, element_count(op_.kernel)}), 1, 2);
+    weights =
+        padded(reshape(weights, {outputs, element_count(op_.kernel) / width, width * channels}), 2,
+               0, spare);
+
+    op_.product.depth_group = weights.extent(2);
+
+    Expr image = x_.codes;
+    if (image.dtype() != DType::u8 || !in_integers) image = cast(image, DType::f32);
+    if (in_integers && x_.codes.dtype() == DType::s8) image = cast(image + 128, DType::u8);
+    ir::Window& window = op_.window;
+    for (int i = static_cast<int>(op_.kernel.size()) - 1; i >= 0; --i) {
+      int64_t needed = (conv_.extent(2 + i) - 1) * window.strides[i] +
+                       (op_.kernel[i] - 1) * window.dilations[i] + 1;
+      if (2 + i == image.rank() - 1) needed += ceil_div(spare, channels);
+      const int64_t before = std::exchange(window.pads_begin[i], 0);
+      image = padded(image, 2 + i, before,
+                     std::max<int64_t>(0, needed - before - image.extent(2 + i)), op_.pad_value);
+      window.pads_end[i] = 0;
+    }
+    return multiplied(image, reshape(weights, {1, outputs, weights.extent(1) * weights.extent(2)}));
+  }
+
   Expr as_product() {
     op_.method = Conv::Method::product;
-    const bool constant = facts_.is_constant(w_.codes);
-    const int64_t groups = op_.groups, outputs = w_.codes.extent(0) / groups,
-                  inputs = w_.codes.extent(1);
+    const int64_t outputs = w_.codes.extent(0) / op_.groups, inputs = w_.codes.extent(1);
     const int64_t taps = element_count(op_.kernel);
-    op_.taps_outermost = constant || op_.channels_last || facts_.inner_axis(w_.codes) < 2;
-    Expr weights = reshape(w_.codes, {groups, outputs, inputs, taps});
+    op_.taps_outermost =
+        facts_.is_constant(w_.codes) || op_.channels_last || facts_.inner_axis(w_.codes) < 2;
+    Expr weights = reshape(w_.codes, {op_.groups, outputs, inputs, taps});
     if (op_.taps_outermost) weights = swap_axes(weights, 2, 3);
-    weights = reshape(weights, {groups, outputs, inputs * taps});
-    // Planar pixels go across the lanes, against plain rows of weights.
-    if (constant && !op_.channels_last) weights = materialise(weights);
-    Expr matrices = swap_axes(weights, 1, 2);
-    if (op_.channels_last)
-      matrices = packed_if_constant(matrices, x_.codes.dtype(), op_.product, facts_);
-    const Expr sum = make(op_, {x_.codes, matrices}, DType::f32, conv_.shape());
+    return multiplied(x_.codes, reshape(weights, {op_.groups, outputs, inputs * taps}));
+  }
+
+  // `weights` is [groups, OC / groups, depth].
+  Expr multiplied(Expr image, Expr weights) {
+    // Planar pixels go across the lanes, against plain rows of weights; otherwise the weights do.
+    const bool planar = !op_.channels_last && !turns_image_;
+    Expr matrices =
+        swap_axes(planar && facts_.is_constant(weights) ? materialise(weights) : weights, 1, 2);
+    if (!planar) matrices = packed_if_constant(matrices, image.dtype(), op_.product, facts_);
+    const Expr sum = make(op_, {image, matrices}, DType::f32, conv_.shape());
     if (op_.pad_value == 0) return sum;
     return sum +
            by_channel(reduce(Fn::add, cast(weights, DType::f32), axis_bit(2)) * -op_.pad_value);
@@ -170,6 +215,7 @@ class Rewrite {
   Conv op_;
   Facts& facts_;
   Quantised x_, w_;
+  bool turns_image_ = false;  // Whether window_order() will ask for x channels-last.
 };
 
 }  // namespace

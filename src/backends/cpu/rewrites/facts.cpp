@@ -18,6 +18,16 @@ int finest_axis(const Dims& shape, const Dims& strides) {
 
 }  // namespace
 
+ir::Expr padded(ir::Expr x, int axis, int64_t before, int64_t after, double value) {
+  if (before == 0 && after == 0) return x;
+  const auto border = [&](int64_t extent) {
+    Dims shape = x.shape();
+    shape[x.axis(axis)] = extent;
+    return broadcast(literal(x.graph(), value, x.dtype()), shape);
+  };
+  return ir::concat({border(before), x, border(after)}, axis);
+}
+
 Facts::Entry& Facts::of(ir::Expr x) {
   const ir::Graph& graph = x.graph();
   while (std::ssize(entries_) <= x.id()) {

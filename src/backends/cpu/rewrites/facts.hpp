@@ -29,6 +29,9 @@ class Facts {
 
 inline ir::Expr unbroadcast(ir::Expr x) { return x.node().as<ir::Broadcast>() ? x.arg(0) : x; }
 
+// x with `value` for that many more elements before and after it on `axis`.
+ir::Expr padded(ir::Expr x, int axis, int64_t before, int64_t after, double value = 0);
+
 // A copy of x in row-major order, which views would not make.
 inline ir::Expr materialise(ir::Expr x) { return make(ir::Concat{0}, {x}, x.dtype(), x.shape()); }
 

@@ -108,9 +108,13 @@ Dims window_order(const ir::Graph& graph, NodeId id, int index) {
   if (on_library && index == (conv->direction == ir::Conv::Direction::backward_weights ? -1 : 1)) {
     channels_last = false;
   }
-  // Windows that overlap are read several times, which repays turning the image round first.
-  const bool rereads = index == 0 && conv && element_count(conv->kernel) > 1;
-  if (!on_library && !(channels_last && (index == -1 || rereads))) return {};
+  if (!on_library) {
+    // Overlapping windows read each pixel several times, which repays turning the image round.
+    const bool turns_image = conv && element_count(conv->kernel) > 1 &&
+                             (channels_last || conv->product.packed_group != 0);
+    channels_last = index == 0 ? turns_image : index == -1 && channels_last;
+    if (!channels_last) return {};
+  }
   Dims order(node.rank());
   std::iota(order.begin(), order.end(), 0);
   if (channels_last) std::rotate(order.begin() + 1, order.begin() + 2, order.end());

@@ -39,7 +39,7 @@ struct Packing {
   Dims packed_shape() const { return batched({panels(), groups() * kPanelLanes * group}); }
 
   Expr pack(Expr b) const {
-    b = padded(padded(b, -2, groups() * group), -1, panels() * kPanelLanes);
+    b = padded(padded(b, -2, 0, groups() * group - depth), -1, 0, panels() * kPanelLanes - columns);
     b = reshape(b, batched({groups(), group, panels(), kPanelLanes}));
     return reshape(materialise(transpose(b, batch_then({2, 0, 3, 1}))), packed_shape());
   }
@@ -61,13 +61,6 @@ struct Packing {
       return std::nullopt;
     }
     return reshape(base, packed_shape());
-  }
-
-  static Expr padded(Expr x, int axis, int64_t extent) {
-    Dims shape = x.shape();
-    shape[x.axis(axis)] = extent - x.extent(axis);
-    if (extent == x.extent(axis)) return x;
-    return ir::concat({x, broadcast(literal(x.graph(), 0, x.dtype()), shape)}, axis);
   }
 };
 

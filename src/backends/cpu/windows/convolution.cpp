@@ -45,22 +45,47 @@ Operand as_matrices(Operand image, int outer_axes, int64_t groups) {
   return image;
 }
 
-// The pixels that a convolution of one tap reads, if they are all inside the image.
-std::optional<Operand> sampled(Operand image, const Geometry& geometry) {
+// The first pixel of each window of an image that has no padding.
+Operand at_windows(Operand image, const Geometry& geometry) {
   for (int i = 0; i < kAxes; ++i) {
-    const Axis& axis = geometry[i];
-    if (axis.kernel != 1 || axis.pad_begin != 0 || axis.interior().size() != axis.outputs)
-      return std::nullopt;
-    image.shape[2 + i] = axis.outputs;
-    image.strides[2 + i] *= axis.stride;
+    image.shape[2 + i] = geometry[i].outputs;
+    image.strides[2 + i] *= geometry[i].stride;
   }
   return image;
 }
 
+// If each window is one pixel of the image, the outer axes of those pixels.
+std::optional<int> pointwise_outer_axes(const Operand& image, const Geometry& geometry) {
+  const bool pointwise = std::ranges::all_of(geometry, [](const Axis& axis) {
+    return axis.kernel == 1 && axis.pad_begin == 0 && axis.interior().size() == axis.outputs;
+  });
+  return pointwise ? std::optional(count_outer_axes(at_windows(image, geometry))) : std::nullopt;
+}
+
+// Whether the rewrite has padded the image, and grouped the depth by rows of taps.
+bool has_segments(const ir::Conv& op) { return op.product.depth_group != 0; }
+
+// Each line of windows is a matrix of the image itself, whose depth comes in segments.
+matmul::Factor segments_factor(Operand image, const ir::Conv& op, const Geometry& geometry) {
+  const auto& [depth, height, width] = geometry;
+  Dims offsets;
+  for (int64_t d = 0; d < depth.kernel; ++d) {
+    for (int64_t h = 0; h < height.kernel; ++h) {
+      const int64_t offset =
+          d * depth.dilation * image.strides[2] + h * height.dilation * image.strides[3];
+      offsets.push_back(bytes_of(image.dtype, offset));
+    }
+  }
+  Operand windows = as_matrices(at_windows(std::move(image), geometry), kPixelAxes - 1, 1);
+  windows.shape.back() = op.product.depth_group * std::ssize(offsets), windows.strides.back() = 1;
+  return {.memory = std::move(windows), .segment_offsets = std::move(offsets)};
+}
+
 matmul::Factor windows_factor(const Operand& image, const ir::Conv& op, const Geometry& geometry,
                               const Operand& output, int outer_axes, Isa isa) {
-  if (const auto view = sampled(image, geometry); view && count_outer_axes(*view) <= outer_axes) {
-    return matmul::stored_factor(as_matrices(*view, outer_axes, op.groups));
+  if (has_segments(op)) return segments_factor(image, op, geometry);
+  if (pointwise_outer_axes(image, geometry).value_or(kPixelAxes) <= outer_axes) {
+    return matmul::stored_factor(as_matrices(at_windows(image, geometry), outer_axes, op.groups));
   }
   const int64_t channels = image.shape[1] / op.groups;
   Operand memory = image;
@@ -87,17 +112,19 @@ matmul::Product product_of_convolution(const KernelRequest& request) {
   if (product.epilogue) {
     for (Operand& input : product.epilogue->inputs) like_output.push_back(&input);
   }
-  int outer_axes = 0;
+  const Geometry geometry =
+      geometry_of(op.window, op.kernel, step.inputs[0].shape, step.outputs[0].shape);
+  const Operand image = with_three_axes(step.inputs[0]);
+  // Planar images are worth keeping apart, to be read in place.
+  int outer_axes = has_segments(op) ? kPixelAxes - 1 : pointwise_outer_axes(image, geometry) == 1;
   for (Operand* operand : like_output) {
     *operand = with_three_axes(*operand);
     outer_axes = std::max(outer_axes, count_outer_axes(*operand));
   }
   for (Operand* operand : like_output) *operand = as_matrices(*operand, outer_axes, op.groups);
 
-  const Geometry geometry =
-      geometry_of(op.window, op.kernel, step.inputs[0].shape, step.outputs[0].shape);
-  product.factors[0] = windows_factor(with_three_axes(step.inputs[0]), op, geometry, product.output,
-                                      outer_axes, request.options.isa);
+  product.factors[0] =
+      windows_factor(image, op, geometry, product.output, outer_axes, request.options.isa);
   Operand weights = step.inputs[1];
   weights.shape.insert(weights.shape.begin(), product.output.shape.begin(),
                        product.output.shape.begin() + outer_axes);

@@ -1,0 +1,19 @@
+// The forms that a convolution's weights [OC, IC / groups, kernel...] take for each method.
+#pragma once
+
+#include "backends/cpu/rewrites/facts.hpp"
+
+namespace plait::cpu {
+
+Dims kernel_of(ir::Expr weights);
+
+// With unit strides, the adjoint of a convolution is a convolution by these weights.
+ir::Expr turned_round(ir::Expr weights, int64_t groups);
+
+// The weights of one group that does the work of all, with zeros between them.
+ir::Expr without_groups(ir::Expr weights, int64_t groups);
+
+// [16, IC, OC]: a 3 x 3 kernel at the points of F(2 x 2, 3 x 3).
+ir::Expr at_winograd_points(ir::Expr weights);
+
+}  // namespace plait::cpu
