@@ -1,0 +1,174 @@
+#include "backends/cpu/matmul/arrangement.hpp"
+
+#include <cstdlib>
+#include <limits>
+
+namespace plait::cpu::matmul {
+namespace {
+
+constexpr double kImpossible = std::numeric_limits<double>::infinity();
+
+bool is_half(DType dtype) { return dtype == DType::bf16 || dtype == DType::f16; }
+
+}  // namespace
+
+Arrangement Arrangement::cheapest(const Product& product, const Machine& machine) {
+  std::vector<DType> elements = {product.in_integers ? DType::s8 : DType::f32};
+  if (std::ranges::all_of(product.factors, [](const Factor& factor) {
+        return factor.memory.dtype == DType::bf16;
+      })) {
+    elements.push_back(DType::bf16);
+  }
+  std::optional<Arrangement> best;
+  double least_cycles = kImpossible;
+  for (const DType element : elements) {
+    for (const int lane_factor : {1, 0}) {
+      for (const Spread spread : {Spread::one, Spread::quad, Spread::vector}) {
+        const Arrangement candidate(product, machine, element, lane_factor, spread);
+        const double cycles = candidate.cycles();
+        if (cycles < least_cycles) least_cycles = cycles, best.emplace(candidate);
+      }
+    }
+  }
+  return *best;
+}
+
+Arrangement::Arrangement(const Product& product, const Machine& machine, DType element,
+                         int lane_factor, Spread spread)
+    : product_(product),
+      machine_(machine),
+      registers_(registers_of(machine.isa)),
+      rows_(product.factors[1 - lane_factor]),
+      lanes_(product.factors[lane_factor]),
+      group_(32 / bits_of(element)),
+      spread_(registers_.words_of(spread)),
+      steps_(ceil_div(rows_.depth(), group_ * spread_)) {
+  const auto element_of = [&](int factor) {
+    return product.in_integers && factor == 0 ? DType::u8 : element;
+  };
+  b_.spread = spread, b_.spread_words = spread_;
+  b_.rows = {1 - lane_factor, element_of(1 - lane_factor), Supply::by_block, rows_.indices(),
+             kTileRows};
+  b_.lanes = {lane_factor, element_of(lane_factor), Supply::by_block, lanes_.indices(),
+              kPanelLanes / spread_};
+  b_.arithmetic = element == DType::f32    ? Arithmetic::f32
+                  : element == DType::bf16 ? Arithmetic::bf16_pairs
+                  : lane_factor == 1       ? Arithmetic::u8_rows_s8_lanes
+                                           : Arithmetic::s8_rows_u8_lanes;
+  choose_row_supply();
+  choose_lane_supply();
+  choose_finish();
+}
+
+double Arrangement::cycles() const {
+  const bool spreadable = lanes_.panel_stride == 0 && (lanes_.runs_along_depth || !lanes_.reader);
+  if (rows_.panel_stride != 0 || (spread_ > 1 && !spreadable)) return kImpossible;
+  if (!lanes_.segment_offsets.empty() || (!rows_.segment_offsets.empty() && spread_ > 1))
+    return kImpossible;
+  return work_cycles() + row_vectors() * copy_cycles(rows_, b_.rows, false) +
+         lane_vectors() * steps_ * copy_cycles(lanes_, b_.lanes, true);
+}
+
+void Arrangement::choose_row_supply() {
+  if (rows_.reader || rows_.depth_stride() != 1 || rows_.depth() % (group_ * spread_) != 0) return;
+  const DType stored = rows_.memory.dtype;
+  if (stored == b_.rows.element) {
+    b_.rows.supply = Supply::in_place;
+  } else if (b_.arithmetic == Arithmetic::f32 && b_.spread == Spread::vector && is_half(stored)) {
+    b_.rows.supply = Supply::in_place;
+    b_.arithmetic = stored == DType::f16 ? Arithmetic::f16_rows : Arithmetic::bf16_rows;
+  }
+}
+
+void Arrangement::choose_lane_supply() {
+  if (lanes_.reader) return;
+  const DType stored = lanes_.memory.dtype;
+  const bool packed = lanes_.panel_stride != 0;
+  if (spread_ > 1) {
+    if (b_.spread == Spread::vector && !packed && lanes_.indices() == 1 &&
+        lanes_.depth_stride() == 1 && stored == b_.lanes.element &&
+        lanes_.depth() % (group_ * spread_) == 0) {
+      b_.lanes.supply = Supply::in_place;
+    }
+    return;
+  }
+  const bool may_widen = b_.arithmetic == Arithmetic::f32 && is_half(stored) &&
+                         lanes_.indices() >= kPanelLanes &&
+                         rows_.indices() <= (packed ? kFewRows : kFewRows / 2);
+  if (may_widen && lanes_.group == 2 && lanes_.depth() % 2 == 0) {
+    b_.lanes.supply = Supply::in_place;
+    b_.arithmetic = Arithmetic::bf16_pair_lanes;
+    return;
+  }
+  if (packed ? lanes_.group != group_ : (group_ != 1 || lanes_.index_stride() != 1)) return;
+  // Rows far apart crowd into a few sets of the cache, which matters once they are reused often.
+  const bool compact = packed || std::abs(lanes_.depth_stride()) <= 2 * kPanelLanes;
+  if (stored == b_.lanes.element && (compact || rows_.indices() <= kFewRows / 2)) {
+    b_.lanes.supply = Supply::in_place;
+  } else if (may_widen) {
+    b_.lanes.supply = Supply::in_place;
+    b_.arithmetic = stored == DType::f16 ? Arithmetic::f16_lanes : Arithmetic::bf16_lanes;
+  }
+}
+
+// How slow it is to write the output along a factor's index.
+int64_t Arrangement::output_stride(const Side& side) const {
+  const int64_t stride = std::abs(product_.output.strides.end()[side.factor - 2]);
+  return side.indices == 1 ? std::numeric_limits<int64_t>::max() : stride;
+}
+
+void Arrangement::choose_finish() {
+  b_.transposes_sums = spread_ > 1 || output_stride(b_.rows) < output_stride(b_.lanes);
+  b_.sums_in_output = !b_.transposes_sums && product_.output.dtype == DType::f32 &&
+                      product_.output.strides.end()[b_.lanes.factor - 2] == 1;
+}
+
+double Arrangement::step_cycles(int64_t rows, int64_t vectors) const {
+  if (rows == 0 || vectors == 0) return 0;
+  double operations = static_cast<double>(rows * vectors), latency = 4;
+  const bool emulated = product_.in_integers ? !has_byte_dot_products(machine_.isa)
+                                             : group_ == 2 && !machine_.prefers_bf16_pairs;
+  if (emulated)
+    operations = operations * (rows * vectors > 16 ? 1.3 : 1) * group_ + 2.0 * (rows + vectors);
+  if (b_.arithmetic == Arithmetic::f16_lanes || b_.arithmetic == Arithmetic::bf16_lanes)
+    operations += 2.0 * vectors;
+  if (b_.arithmetic == Arithmetic::bf16_pair_lanes) operations += 1.0 * vectors;
+  if (b_.arithmetic == Arithmetic::f16_rows || b_.arithmetic == Arithmetic::bf16_rows)
+    operations += 2.0 * rows;
+  return std::max({operations / 2, (rows + vectors) * 0.6, latency});
+}
+
+double Arrangement::work_cycles() const {
+  const int64_t rows = spread_ > 1 ? round_up(rows_.indices(), kTileRows) : rows_.indices();
+  const int64_t vectors = lane_vectors(), width = registers_.tile_vectors;
+  const auto strip_cycles = [&](int64_t height) {
+    const int64_t whole_tiles = vectors / width;
+    return whole_tiles * step_cycles(height, width) + step_cycles(height, vectors % width);
+  };
+  const int64_t whole_strips = rows / kTileRows;
+  const double tiles = static_cast<double>(ceil_div(rows, kTileRows)) * ceil_div(vectors, width);
+  double finish = b_.transposes_sums ? (spread_ > 1 ? 4 : 10) : 1;
+  // Sums that wait through several blocks before they are turned round leave the cache.
+  if (b_.transposes_sums && lanes_.indices() > 3 * kPanelLanes) finish += steps_ / 32.0;
+  if (product_.epilogue) finish += 1.0 * std::ssize(product_.epilogue->program.code) / spread_;
+  const Side& along = b_.transposes_sums ? b_.rows : b_.lanes;
+  if (along.indices > 1 && output_stride(along) != 1)
+    finish += 1.0 * registers_.vector_lanes / spread_;
+  const int64_t result_rows = b_.transposes_sums ? lanes_.indices() : rows;
+  return steps_ * (whole_strips * strip_cycles(kTileRows) + strip_cycles(rows % kTileRows)) +
+         tiles * 30 + finish * rows * vectors + 4.0 * result_rows + (b_.transposes_sums ? 100 : 0);
+}
+
+double Arrangement::copy_cycles(const Factor& factor, const Side& side, bool to_lanes) const {
+  if (side.supply == Supply::in_place) return 0;
+  const bool along_depth = factor.runs_along_depth || (to_lanes && spread_ > 1);
+  const int64_t stride = along_depth ? factor.depth_stride() : factor.index_stride();
+  double cycles = factor.reader || (to_lanes && !along_depth) ? 5 : 2;
+  if (factor.has_matrix_strides && factor.panel_stride == 0 && stride != 1) {
+    cycles += registers_.vector_lanes * group_;
+  }
+  if (to_lanes && spread_ > 1) return cycles + 1.0 * registers_.vector_lanes / spread_;
+  return cycles + (along_depth == to_lanes ? 5 : 0) + (along_depth ? 0 : group_ - 1);
+}
+
+}  // namespace plait::cpu::matmul
