@@ -4,6 +4,7 @@
 #include "compiler/compile.hpp"
 #include "compiler/fold.hpp"
 #include "compiler/prepare_loops.hpp"
+#include "compiler/resize_inputs.hpp"
 #include "ir/composites.hpp"
 
 namespace plait::compiler {
@@ -15,6 +16,7 @@ std::unordered_map<int, std::string> optimise(ir::Graph& graph, const Options& o
   canonicalise(graph);
   fuse_attention(graph, options, toolchain.target, notes);
   ir::expand_composites(graph);
+  choose_resize_inputs(graph);
   toolchain.target.specialise(graph, options);
   graph.tidy();
   fold_constants(graph, options, toolchain);

@@ -86,7 +86,7 @@ void evaluate(const ir::Resize& op, const Job& job) {
       }
       in = std::move(out);
       inner *= to.shape[axis];
-      if (axis + 1 == x.size() && op.clamps_between_axes(to.dtype)) {
+      if (x.size() == 4 && axis == 3 && op.clamps_between_axes(to.dtype)) {
         for (double& v : in) v = std::clamp(v, lowest_of(to.dtype), highest_of(to.dtype));
       }
     }

@@ -6,24 +6,13 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "runtime/step_views.hpp"
 
 namespace plait::cpu::resize {
 namespace {
 
 // Reading a row whole, gaps and all, beats packing it up to this many elements for each one used.
 constexpr int64_t kMaxSparsity = 8;
-
-// `axes` gives the operand's axis for each of ours, or -1.
-Operand seen_as(Operand operand, const Dims& axes) {
-  const Dims shape = std::exchange(operand.shape, Dims(kRank, 1));
-  const Dims strides = std::exchange(operand.strides, Dims(kRank, 0));
-  for (int i = 0; i < kRank; ++i) {
-    if (axes[i] < 0) continue;
-    operand.shape[i] = shape[axes[i]];
-    operand.strides[i] = strides[axes[i]];
-  }
-  return operand;
-}
 
 // The spatial axis that is nearest to dense in memory becomes the width.
 Dims choose_axes(const Operand& input, bool keep_order) {
@@ -38,15 +27,6 @@ Dims choose_axes(const Operand& input, bool keep_order) {
   if (!keep_order && last_moves) std::rotate(nearest, nearest + 1, axes.end());
   axes.insert(axes.begin() + 2, kRank - input.rank(), -1);
   return axes;
-}
-
-DType result_type(const Step& step) {
-  if (const auto& epilogue = std::get<Call>(step.work).epilogue) {
-    for (const Instruction& instruction : epilogue->program.code) {
-      if (instruction.kind == Instruction::Kind::source) return instruction.dtype;
-    }
-  }
-  return step.outputs[0].dtype;
 }
 
 RowLayout choose_row(const Operand& input, const Operand& output) {
@@ -71,13 +51,13 @@ Geometry::Geometry(const Step& step, int64_t lanes) : result(result_type(step)) 
   if (rank < 3 || rank > kRank) {
     fail(ErrorKind::unsupported, "resize takes 1 to 3 spatial axes, but got ", rank - 2);
   }
-  clamps = op.clamps_between_axes(result);
+  clamps = rank == 4 && op.clamps_between_axes(result);
   const Dims axes = choose_axes(step.inputs[0], clamps);
-  input = seen_as(step.inputs[0], axes);
-  output = seen_as(step.outputs[0], axes);
+  input = with_axes(step.inputs[0], axes);
+  output = with_axes(step.outputs[0], axes);
   if (call.epilogue) {
     for (const Operand& operand : call.epilogue->inputs) {
-      epilogue_inputs.push_back(seen_as(operand, axes));
+      epilogue_inputs.push_back(with_axes(operand, axes));
     }
   }
 

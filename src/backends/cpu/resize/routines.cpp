@@ -228,7 +228,5 @@ Routines routines_for(DType input, DType result, Isa isa) {
   return PLAIT_DISPATCH(isa, ResizeRoutines)(input, result);
 }
 
-bool has_routines(DType dtype) { return routines_for(dtype, dtype, Isa::baseline).load != nullptr; }
-
 }  // namespace plait::cpu::resize
 #endif

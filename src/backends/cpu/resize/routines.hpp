@@ -63,7 +63,7 @@ struct Routines {
   void (*clamp)(float* data, int64_t size, float lowest, float highest);  // In whole vectors.
 };
 
-bool has_routines(DType dtype);
+// `load` or `store` is null for a type that has none.
 Routines routines_for(DType input, DType result, Isa isa);
 
 }  // namespace plait::cpu::resize
