@@ -12,5 +12,6 @@ target_link_libraries(plait_core PUBLIC DNNL::dnnl hwy::hwy nlohmann_json::nlohm
                                         Threads::Threads ${CMAKE_DL_LIBS})
 
 add_subdirectory(threading/plugin)
+add_subdirectory(backends/cuda)
 add_subdirectory(api)
 add_subdirectory(cli)

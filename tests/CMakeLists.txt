@@ -10,6 +10,9 @@ target_link_libraries(plait_test_support PUBLIC plait_core Catch2::Catch2)
 
 # Each folder of *_test.cpp files is one program, test_<folder>, run from the project's root.
 file(GLOB test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
+if(NOT TARGET plait_cuda)
+  list(FILTER test_sources EXCLUDE REGEX "^cuda/(device|modules)_test")
+endif()
 foreach(source IN LISTS test_sources)
   get_filename_component(folder ${source} DIRECTORY)
   if(NOT TARGET test_${folder})
@@ -31,3 +34,6 @@ if(NOT PLAIT_SANITIZE)
            -DGENERATOR=${CMAKE_GENERATOR} -DCC=${CMAKE_C_COMPILER} -DCXX=${CMAKE_CXX_COMPILER}
            -P ${CMAKE_CURRENT_SOURCE_DIR}/command/install.cmake)
 endif()
+
+target_sources(test_cuda PRIVATE cuda/cases.cpp)
+target_link_libraries(test_cuda PRIVATE plait_cuda_lower $<TARGET_NAME_IF_EXISTS:plait_cuda_driver>)

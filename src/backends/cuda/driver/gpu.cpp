@@ -1,0 +1,102 @@
+#include "backends/cuda/driver/gpu.hpp"
+
+#include <atomic>
+
+namespace plait::cuda {
+
+OnDevice::OnDevice(int ordinal) : ordinal_(ordinal) {
+  check(cudaGetDevice(&previous_), "find the current GPU");
+  check(cudaSetDevice(ordinal), "select GPU ", ordinal);
+}
+
+OnDevice::~OnDevice() {
+  if (previous_ != ordinal_) cudaSetDevice(previous_);
+}
+
+StreamMemory::StreamMemory(cudaMemPool_t pool, int64_t bytes, cudaStream_t stream)
+    : stream_(stream) {
+  check(cudaMallocFromPoolAsync(&data_, bytes, pool, stream), "allocate ", bytes, " bytes");
+}
+
+int gpu_count() {
+  int count = 0, driver = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaSuccess) return count;
+  cudaGetLastError();
+  cudaDriverGetVersion(&driver);
+  fail(ErrorKind::unsupported, "CUDA is not available: ",
+       driver == 0 ? "the NVIDIA driver (libcuda.so.1) is not installed"
+                   : cudaGetErrorString(status));
+}
+
+cudaDeviceProp properties_of(int ordinal) {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, ordinal), "query GPU ", ordinal);
+  return properties;
+}
+
+Gpu::Gpu(int ordinal) : ordinal_(ordinal), properties_(properties_of(ordinal)) {
+  limits_ = {.architecture = 10 * properties_.major + properties_.minor,
+             .compute_units = properties_.multiProcessorCount,
+             .max_threads_per_compute_unit = properties_.maxThreadsPerMultiProcessor,
+             .registers_per_compute_unit = properties_.regsPerMultiprocessor,
+             .max_work_group_size = properties_.maxThreadsPerBlock,
+             .max_groups = properties_.maxGridSize[0]};
+  if (limits_.architecture < 80) {
+    fail(ErrorKind::unsupported, properties_.name, " is sm_", limits_.architecture,
+         ", and Plait needs sm_80 or later");
+  }
+  cudaMemPoolProps pool{.allocType = cudaMemAllocationTypePinned,
+                        .location = {cudaMemLocationTypeDevice, ordinal}};
+  check(cudaMemPoolCreate(&pool_, &pool), "create a memory pool");
+  // Scratchpads are kept for the next execution, up to a share that the host will not miss.
+  uint64_t kept = properties_.totalGlobalMem / 32;
+  check(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &kept),
+        "size a memory pool");
+  check(cudaStreamCreateWithFlags(&uploads_, cudaStreamNonBlocking), "create a stream");
+  void* record = nullptr;
+  check(cudaHostAlloc(&record, 2 * sizeof *fault_, cudaHostAllocMapped), "allocate pinned memory");
+  fault_ = static_cast<int64_t*>(record);
+  fault_[0] = fault_[1] = 0;
+}
+
+void* Gpu::allocate(int64_t bytes) const {
+  void* memory = nullptr;
+  check(cudaMalloc(&memory, std::max<int64_t>(bytes, 1)), "allocate ", bytes,
+        " bytes on cuda:", ordinal_);
+  return memory;
+}
+
+void Gpu::upload(void* to, const void* from, int64_t bytes) const {
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, uploads_), "upload ", bytes,
+        " bytes");
+  check(cudaStreamSynchronize(uploads_), "upload ", bytes, " bytes");
+}
+
+std::shared_ptr<std::byte> Gpu::resident(const Blob& blob) const {
+  const std::lock_guard lock(mutex_);
+  if (const auto found = resident_.find(blob.identity()); found != resident_.end()) {
+    if (auto copy = found->second.lock()) return copy;
+  }
+  if (resident_.size() % 256 == 255) {
+    std::erase_if(resident_, [](const auto& entry) { return entry.second.expired(); });
+  }
+  // Freeing waits for the work that may still read it.
+  std::shared_ptr<std::byte> copy(static_cast<std::byte*>(allocate(blob.size())), [](void* memory) {
+    const OutsideCapture relaxed;
+    cudaFree(memory);
+  });
+  upload(copy.get(), blob.data(), blob.size());
+  resident_[blob.identity()] = copy;
+  return copy;
+}
+
+void Gpu::throw_if_faulted() const {
+  const std::atomic_ref<int64_t> index(fault_[0]), mark(fault_[1]);
+  if (mark.load() == 0) return;
+  const int64_t extent = mark.exchange(0) - 1;
+  require(extent < 0, "in an earlier execution on cuda:", ordinal_, ", index ", index.load(),
+          " was out of range for an axis of extent ", extent);
+}
+
+}  // namespace plait::cuda
