@@ -95,6 +95,8 @@ void multiply_tile(Tile& tile) {
     // Spread tiles come in one height, and repeat their last row to fill it.
     const int64_t row = Math::spread == Spread::one ? r : std::min<int64_t>(r, tile.row_count - 1);
     rows[r] = tile.rows + row * tile.row_stride;
+    // Or else the loop works out each row from the last, on ports that the multiplications need.
+    hwy::PreventElision(rows[r]);
     HWY_UNROLL(4)
     for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::Zero(hn::DFromV<typename Math::Sum>());
   }

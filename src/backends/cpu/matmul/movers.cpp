@@ -116,9 +116,9 @@ template <class Element, Element kFlippedBits>
 void copy_runs(const Runs& runs, Rows out) {
   const hn::ScalableTag<Element> d;
   const int64_t lanes = hn::Lanes(d), length = runs.length, step = runs.element_stride;
-  for (int64_t r = 0; r < runs.runs; ++r) {
-    const Element* from =
-        reinterpret_cast<const Element*>(runs.base) + runs.first + r * runs.run_stride;
+  const Element* start = reinterpret_cast<const Element*>(runs.base) + runs.first;
+  for (int64_t r = 0, count = runs.runs, stride = runs.run_stride; r < count; ++r) {
+    const Element* from = start + r * stride;
     auto* to = reinterpret_cast<Element*>(out[r]);
     if (step == 1) {
       for (int64_t i = 0; i < length; i += lanes) {

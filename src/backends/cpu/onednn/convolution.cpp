@@ -66,12 +66,18 @@ PrimitivePtr convolution_primitive(const ir::Conv& op, const Layout& x, const La
     constexpr auto kDirect = dnnl::algorithm::convolution_direct;
     dnnl::primitive_attr attributes = base_attributes();
     attributes.set_post_ops(post_ops.chain);
-    const auto kind = op.direction == Direction::forward ? dnnl::prop_kind::forward_inference
-                                                         : dnnl::prop_kind::forward_training;
-    const dnnl::convolution_forward::primitive_desc forward(engine(), kind, kDirect, x, w, y,
-                                                            window.strides, gaps, window.pads_begin,
-                                                            window.pads_end, attributes, true);
-    if (op.direction == Direction::forward) return forward;
+    if (op.direction == Direction::forward) {
+      return dnnl::convolution_forward::primitive_desc(
+          engine(), dnnl::prop_kind::forward_inference, kDirect, x, w, y, window.strides, gaps,
+          window.pads_begin, window.pads_end, attributes, true);
+    }
+    // A backward primitive asks for a forward one as a hint. In f32 there always is one.
+    const auto hinted = [](const Layout& layout) {
+      return Layout(layout.get_dims(), dnnl::memory::data_type::f32, dnnl::memory::format_tag::any);
+    };
+    const dnnl::convolution_forward::primitive_desc forward(
+        engine(), dnnl::prop_kind::forward_training, kDirect, hinted(x), hinted(w), hinted(y),
+        window.strides, gaps, window.pads_begin, window.pads_end);
     if (op.direction == Direction::backward_data) {
       return dnnl::convolution_backward_data::primitive_desc(
           engine(), kDirect, x, w, y, window.strides, gaps, window.pads_begin, window.pads_end,
@@ -120,18 +126,24 @@ class ConvolutionKernel final : public Kernel {
     if (const auto& epilogue = std::get<Call>(step.work).epilogue)
       post_ops_ = *post_ops_of(*epilogue, tensors_[2].operand);
 
-    // Other types are computed in f32, and the reorders convert them.
-    const bool in_bf16 = request.options.isa == Isa::avx512_bf16 &&
-                         step.inputs[0].dtype == DType::bf16 && step.inputs[1].dtype == DType::bf16;
-    const auto wanted = [&](int i) {
-      const bool narrow = in_bf16 && tensors_[i].operand.dtype == DType::bf16;
-      const auto type = data_type_of(narrow ? DType::bf16 : DType::f32);
-      if (i != roles.w && op.channels_last)
-        return Layout(stored[i].get_dims(), type, stored[i].get_strides());
-      return Layout(stored[i].get_dims(), type, dnnl::memory::format_tag::any);
+    const auto primitive_in = [&](DType dtype) {
+      Layout wanted[3];
+      for (int i = 0; i < 3; ++i) {
+        const auto type = data_type_of(tensors_[i].operand.dtype == dtype ? dtype : DType::f32);
+        const Dims shape = stored[i].get_dims();
+        wanted[i] = i != roles.w && op.channels_last
+                        ? Layout(shape, type, stored[i].get_strides())
+                        : Layout(shape, type, dnnl::memory::format_tag::any);
+      }
+      return convolution_primitive(op, wanted[roles.x], wanted[roles.w], wanted[roles.y], post_ops_,
+                                   nthr_);
     };
-    primitive_ = convolution_primitive(op, wanted(roles.x), wanted(roles.w), wanted(roles.y),
-                                       post_ops_, nthr_);
+    if (request.options.isa == Isa::avx512_bf16 && step.inputs[0].dtype == DType::bf16 &&
+        step.inputs[1].dtype == DType::bf16) {
+      primitive_ = primitive_in(DType::bf16);
+    }
+    // All else is computed in f32, and the reorders convert it.
+    if (!primitive_ || primitive_->is_reference()) primitive_ = primitive_in(DType::f32);
     if (!primitive_) {
       fail(ErrorKind::unsupported, "oneDNN has no convolution of an image of shape ",
            tensors_[roles.x].operand.shape, " by weights of shape ", w, " with pads ",

@@ -65,6 +65,8 @@ class Primitive {
   dnnl::memory::desc layout_of(int argument) const;
   int64_t scratchpad_bytes() const;
   std::string implementation() const { return description_.impl_info_str(); }
+  // Whether oneDNN has fallen back on its untuned code.
+  bool is_reference() const { return implementation().starts_with("ref"); }
 
   void run(const Stream& stream, std::span<const Argument> arguments, std::byte* scratchpad) const;
 

@@ -50,7 +50,7 @@ class ProductKernel final : public Kernel {
         PrimitivePtr& primitive = primitives_[last_rows][last_columns];
         primitive = make_primitive(extent(0, last_rows * (blocks(0) - 1)),
                                    extent(1, last_columns * (blocks(1) - 1)));
-        if (!primitive || primitive->implementation().starts_with("ref")) return;
+        if (!primitive || primitive->is_reference()) return;
         scratchpad_bytes = std::max(scratchpad_bytes, primitive->scratchpad_bytes());
       }
     }
@@ -61,7 +61,8 @@ class ProductKernel final : public Kernel {
     Carver slot(needs_.slot_bytes);
     sums_offset_ = slot.take(block_[0] * block_[1] * sizeof(float));
     scratchpad_offset_ = slot.take(std::max(scratchpad_bytes, program_->scratch_bytes()));
-    needs_.name = text(product.name, ", oneDNN ", primitives_[0][0]->implementation());
+    needs_.name = text(product.name, ", ", factors_[1].memory.dtype, ": oneDNN ",
+                       primitives_[0][0]->implementation());
     needs_.phases = {
         {batches * blocks(0) * blocks(1),
          1.0 * batches * rows * columns * factors_[0].depth() / kProductsPerNanosecond}};

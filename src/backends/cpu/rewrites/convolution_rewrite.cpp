@@ -174,17 +174,37 @@ class Rewrite {
     Expr image = x_.codes;
     if (image.dtype() != DType::u8 || !in_integers) image = cast(image, DType::f32);
     if (in_integers && x_.codes.dtype() == DType::s8) image = cast(image + 128, DType::u8);
+    image = padded_channels_last(image, ceil_div(spare, channels));
+    return multiplied(image, reshape(weights, {1, outputs, weights.extent(1) * weights.extent(2)}));
+  }
+
+  // Moves the window's padding into the image, with `spare` more pixels at the end of each row.
+  Expr padded_channels_last(Expr image, int64_t spare) {
+    const int rank = image.rank(), width = rank - 2;
+    const int64_t channels = image.extent(1);
+    Dims order(rank), inverse(rank);
+    for (int axis = 0; axis < rank; ++axis) {
+      order[axis] = axis == 0 ? 0 : axis % (rank - 1) + 1;
+      inverse[order[axis]] = axis;
+    }
+    // Whole rows of pixels are copied much faster than a few channels at a time.
+    Dims shape = permuted(image.shape(), order), rows(shape.begin(), shape.end() - 1);
+    rows.back() *= channels;
+    image = reshape(transpose(image, order), rows);
     ir::Window& window = op_.window;
-    for (int i = static_cast<int>(op_.kernel.size()) - 1; i >= 0; --i) {
-      int64_t needed = (conv_.extent(2 + i) - 1) * window.strides[i] +
-                       (op_.kernel[i] - 1) * window.dilations[i] + 1;
-      if (2 + i == image.rank() - 1) needed += ceil_div(spare, channels);
-      const int64_t before = std::exchange(window.pads_begin[i], 0);
-      image = padded(image, 2 + i, before,
-                     std::max<int64_t>(0, needed - before - image.extent(2 + i)), op_.pad_value);
+    for (int axis = width; axis > 0; --axis) {
+      const int i = axis - 1;
+      const int64_t needed = (conv_.extent(2 + i) - 1) * window.strides[i] +
+                             (op_.kernel[i] - 1) * window.dilations[i] + 1 +
+                             (axis == width ? spare : 0);
+      const int64_t before = std::exchange(window.pads_begin[i], 0),
+                    unit = axis == width ? channels : 1;
+      const int64_t after = std::max<int64_t>(0, needed - before - shape[axis]);
+      image = padded(image, axis, before * unit, after * unit, op_.pad_value);
+      shape[axis] += before + after;
       window.pads_end[i] = 0;
     }
-    return multiplied(image, reshape(weights, {1, outputs, weights.extent(1) * weights.extent(2)}));
+    return transpose(reshape(image, shape), inverse);
   }
 
   Expr as_product() {

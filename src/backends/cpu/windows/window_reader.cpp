@@ -103,9 +103,10 @@ void WindowReader::read_channels(const Job& job, const Line& line, int64_t tap_r
   const int64_t tap_d = geometry_[0].kernel == 1 ? 0 : tap_row / geometry_[1].kernel;
   const std::optional<int64_t> row = row_offset(line, tap_d, tap_row - tap_d * geometry_[1].kernel);
   const auto transfer = [&](const Range& columns, int64_t tap, int64_t taps, bool inside) {
+    if (columns.size() == 0) return;
     const int64_t start = (tap_row * width.kernel + tap) * channels_;
     const Range depth = Range{start, start + taps * channels_}.within(job.depth);
-    if (columns.size() == 0 || depth.size() == 0) return;
+    if (depth.size() == 0) return;
     const Rows rows{job.out[line.position + columns.begin - line.columns.begin], job.out.stride};
     const Range place{depth.begin - job.depth.begin, depth.end - job.depth.begin};
     if (!inside) return job.pad(rows, columns.size(), place);
