@@ -23,6 +23,12 @@ add_compile_options(-Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializ
 if(PLAIT_SANITIZE)
   add_compile_options(-fsanitize=${PLAIT_SANITIZE} -fno-sanitize-recover=all)
   add_link_options(-fsanitize=${PLAIT_SANITIZE})
+  # Instrumented SIMD code takes minutes to compile, so it is built for one instruction set.
+  add_compile_definitions(PLAIT_SANITIZED)
+  add_compile_options(-fno-sanitize-address-use-after-scope)
+  if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+    add_compile_options(-march=haswell -maes)
+  endif()
 endif()
 
 find_package(Threads REQUIRED)

@@ -3,9 +3,6 @@ find_package(Catch2 3 CONFIG REQUIRED)
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(plait_test_support STATIC ${support_sources})
 target_include_directories(plait_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-if(PLAIT_SANITIZE)
-  target_compile_definitions(plait_test_support PUBLIC PLAIT_SANITIZED)
-endif()
 target_link_libraries(plait_test_support PUBLIC plait_core Catch2::Catch2)
 
 # Each folder of *_test.cpp files is one program, test_<folder>, run from the project's root.

@@ -67,6 +67,11 @@ struct FnFacts {
 };
 const FnFacts& facts_of(Fn fn);
 
+constexpr bool commutes(Fn fn) {
+  return fn == Fn::add || fn == Fn::mul || fn == Fn::max || fn == Fn::min || fn == Fn::eq ||
+         fn == Fn::ne;
+}
+
 double evaluate_real(Fn fn, double a, double b = 0, double c = 0);
 int64_t evaluate_integer(Fn fn, int64_t a, int64_t b = 0, int64_t c = 0);
 

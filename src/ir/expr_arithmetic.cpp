@@ -47,11 +47,6 @@ std::optional<Expr> passed_through(Fn fn, const std::vector<Expr>& args) {
   return std::nullopt;
 }
 
-bool commutes(Fn fn) {
-  return fn == Fn::add || fn == Fn::mul || fn == Fn::max || fn == Fn::min || fn == Fn::eq ||
-         fn == Fn::ne;
-}
-
 Expr filled(Expr like_this, double value, DType dtype, const Dims& shape) {
   return broadcast(literal(like_this.graph(), value, dtype), shape);
 }

@@ -62,15 +62,32 @@ HWY_INLINE VF Exp2(VF x) {
                            shifted, n);
 }
 
-HWY_INLINE VF Exp(VF x) {
-  x = AtMost(AtLeast(x, -88.0f), 89.0f);
-  const VF shifted = hn::MulAdd(x, Splat(1.44269504f), Splat(kRoundingShift));
-  const VF n = hn::Sub(shifted, Splat(kRoundingShift));
-  // ln 2 in two parts, the first so short that its product with n is exact.
-  const VF r = hn::MulAdd(n, Splat(-1.42860677e-6f), hn::MulAdd(n, Splat(-0.693145752f), x));
-  return ScaleByPowerOfTwo(
-      Polynomial(r, 1.0f, 0.999999707f, 0.499991493f, 0.166676363f, 0.0418979629f, 0.00829032654f),
-      shifted, n);
+// x as n ln 2 + r, for r within ln 2 / 2 of zero.
+struct ReducedExponent {
+  VF shifted, n, r;
+
+  HWY_INLINE explicit ReducedExponent(VF x) {
+    x = AtMost(AtLeast(x, -88.0f), 89.0f);
+    shifted = hn::MulAdd(x, Splat(1.44269504f), Splat(kRoundingShift));
+    n = hn::Sub(shifted, Splat(kRoundingShift));
+    // ln 2 in two parts, the first so short that its product with n is exact.
+    r = hn::MulAdd(n, Splat(-1.42860677e-6f), hn::MulAdd(n, Splat(-0.693145752f), x));
+  }
+  // (exp(r) - 1) / r
+  HWY_INLINE VF Slope() const {
+    return Polynomial(r, 0.999999707f, 0.499991493f, 0.166676363f, 0.0418979629f, 0.00829032654f);
+  }
+  HWY_INLINE VF Exp() const {
+    return ScaleByPowerOfTwo(hn::MulAdd(Slope(), r, Splat(1.0f)), shifted, n);
+  }
+};
+
+HWY_INLINE VF Exp(VF x) { return ReducedExponent(x).Exp(); }
+
+HWY_INLINE VF Expm1(VF x) {
+  const ReducedExponent reduced(x);
+  return hn::IfThenElse(hn::Eq(reduced.n, Splat(0.0f)), hn::Mul(reduced.Slope(), reduced.r),
+                        hn::Sub(reduced.Exp(), Splat(1.0f)));
 }
 
 // 1 / x for a finite x of 1 or more, or +inf.

@@ -9,7 +9,7 @@
 
 #include "base/isa.hpp"
 
-#if defined(__x86_64__)
+#if defined(__x86_64__) && !defined(PLAIT_SANITIZED)
 #if defined(__clang_analyzer__)  // One target is enough to lint.
 #define HWY_COMPILE_ONLY_STATIC
 #define PLAIT_DISPATCH(isa, function) ((void)(isa), &HWY_STATIC_DISPATCH(function))

@@ -6,9 +6,6 @@
 namespace plait::cpu {
 namespace {
 
-// Literals are numbered downwards from here until the count of registers is known.
-constexpr int kFirstLiteral = -2;
-
 int bytes_held(TileValue value) { return value.integer ? 8 : 4; }
 
 }  // namespace
@@ -19,12 +16,12 @@ TileAssembler::TileAssembler(std::span<const Operand> inputs, std::span<const Op
   for (const auto& operands : {inputs, outputs}) {
     for (const Operand& operand : operands) {
       const bool by_row = varies_of(operand) & kByRow;
-      code_.places.push_back(
+      listing_.code.places.push_back(
           {0, by_row ? operand.strides[tiling.row_axis] * place_units(operand) : 0});
     }
   }
-  code_.source_place = static_cast<int>(code_.places.size());
-  code_.places.emplace_back();
+  listing_.code.source_place = static_cast<int>(listing_.code.places.size());
+  listing_.code.places.emplace_back();
 }
 
 void TileAssembler::begin_once() { list_ += list_ % 2 == 0 ? 2 : 1; }
@@ -55,23 +52,26 @@ int TileAssembler::new_register(Varies varies, int64_t element_bytes, bool trans
   if (transposed) std::swap(rows, lanes);
   // Rows are packed, so that an op on a whole tile can treat it as one row.
   const int64_t row_step = lanes * element_bytes;
-  registers_.push_back({round_up(rows * row_step, 64), varies & kByRow ? row_step : 0, list_});
-  return code_.source_place + static_cast<int>(registers_.size());
-}
-
-TileAssembler::Register* TileAssembler::register_at(int place) {
-  return place > code_.source_place ? &registers_[place - code_.source_place - 1] : nullptr;
+  listing_.registers.push_back(
+      {round_up(rows * row_step, 64), varies & kByRow ? row_step : 0, list_});
+  return listing_.code.source_place + static_cast<int>(listing_.registers.size());
 }
 
 TileOp& TileAssembler::emit(TileFn fn, int to, int from, Varies varies) {
   TileOp op{fn, to, {from, -1, -1}};
   op.row_count = varies == kByBoth ? TileOp::rows : TileOp::one;
   op.lane_count = varies & kByLane ? TileOp::lanes : varies ? TileOp::rows : TileOp::one;
-  return pending_.emplace_back(Pending{op, list_}).op;
+  return listing_.lines.emplace_back(TileListing::Line{op, list_}).op;
 }
 
-void TileAssembler::emit_transposed(TileFn fn, int to, int from) {
-  TileOp& op = emit(fn, to, from, kByBoth);
+void TileAssembler::emit_conversion(Stage::Kind kind, DType dtype, int to, int from,
+                                    Varies varies) {
+  emit(nullptr, to, from, varies);
+  listing_.lines.back().stage = {.kind = kind, .dtype = dtype};
+}
+
+void TileAssembler::transpose_last() {
+  TileOp& op = listing_.lines.back().op;
   std::swap(op.row_count, op.lane_count);
 }
 
@@ -83,9 +83,10 @@ void TileAssembler::emit_copy(int to, int64_t to_step, int from, int64_t from_st
 }
 
 TileValue TileAssembler::literal(Scalar value, bool integer) {
-  int64_t& word = code_.literals.emplace_back(value.integer);
+  int64_t& word = listing_.code.literals.emplace_back(value.integer);
   if (!integer) store_real(&word, DType::f32, 0, value.real);
-  return {kFirstLiteral + 1 - static_cast<int>(code_.literals.size()), kConstant, integer};
+  return {TileListing::kFirstLiteral + 1 - static_cast<int>(listing_.code.literals.size()),
+          kConstant, integer};
 }
 
 TileValue TileAssembler::map(TileFn fn, std::span<const TileValue> args, Varies varies,
@@ -93,8 +94,16 @@ TileValue TileAssembler::map(TileFn fn, std::span<const TileValue> args, Varies 
   const int to = new_register(varies, integer ? 8 : 4);
   TileOp& op = emit(fn, to, -1, varies);
   std::ranges::transform(args, op.from, &TileValue::place);
-  pending_.back().elementwise = true;
+  listing_.lines.back().elementwise = true;
   return {to, varies, integer};
+}
+
+TileValue TileAssembler::arithmetic(Stage::Spec spec, std::span<const TileValue> args,
+                                    Varies varies) {
+  const TileValue result = map(nullptr, args, varies, false);
+  for (size_t i = 0; i < args.size(); ++i) spec.splats |= unsigned{is_splat(args[i], varies)} << i;
+  listing_.lines.back().stage = spec;
+  return result;
 }
 
 TileValue TileAssembler::spread(TileValue value, Varies varies) {
@@ -118,15 +127,16 @@ TileValue TileAssembler::load(int input, bool integer) {
   const int bytes = static_cast<int>(place_units(operand));
   TileValue value{input, walk.varies, integer};
   if (operand.is_index || bits_of(dtype) == 4) {
-    value = map(operand.is_index ? index_op(isa_) : load_op(isa_, dtype), value, integer);
-    pending_.back().op.from_step = walk.lane_step;
+    value = map(operand.is_index ? index_op(isa_) : load_nibbles_op(isa_, dtype), value, integer);
+    listing_.lines.back().op.from_step = walk.lane_step;
     return value;
   }
   if (walk.transposed && bytes <= 4) {
-    code_.places[input].row_step = walk.lane_step;
+    listing_.code.places[input].row_step = walk.lane_step;
     if (bytes < 4) {
       value.place = new_register(kByBoth, 4, true);
-      emit_transposed(load_op(isa_, dtype), value.place, input);
+      emit_conversion(Stage::Kind::load, dtype, value.place, input, kByBoth);
+      transpose_last();
     }
     const int from = std::exchange(value.place, new_register(kByBoth, 4));
     emit(transpose_op(isa_), value.place, from, kByBoth);
@@ -136,11 +146,12 @@ TileValue TileAssembler::load(int input, bool integer) {
     emit_copy(value.place, bytes, input, walk.lane_step, walk.varies, bytes);
   }
   if (dtype == DType::f32 || dtype == DType::s64) return value;
-  return map(integer ? widen_s32_op(isa_) : load_op(isa_, dtype), value, integer);
+  if (integer) return map(widen_s32_op(isa_), value, true);
+  return arithmetic({.kind = Stage::Kind::load, .dtype = dtype}, {&value, 1}, value.varies);
 }
 
 bool TileAssembler::try_alias(TileValue value, Varies varies, int place) {
-  Register* held = register_at(value.place);
+  TileListing::Register* held = listing_.register_at(value.place);
   if (!held || held->alias >= 0 || held->list != list_ || value.varies != varies) return false;
   held->alias = place;
   return true;
@@ -157,23 +168,29 @@ void TileAssembler::store(TileValue value, int output) {
   const int place = static_cast<int>(inputs_.size()) + output;
   const int bytes = static_cast<int>(place_units(operand));
   const bool as_held = dtype == DType::f32 || dtype == DType::s64;
-  const TileFn convert = value.integer ? narrow_s32_op(isa_) : store_op(isa_, dtype);
   value = spread(value, walk.varies);
 
   if (bits_of(dtype) == 4) {
-    emit(convert, place, value.place, walk.varies).to_step = walk.lane_step;
+    emit(store_nibbles_op(isa_), place, value.place, walk.varies).to_step = walk.lane_step;
   } else if (walk.transposed && !value.integer) {
-    code_.places[place].row_step = walk.lane_step;
+    listing_.code.places[place].row_step = walk.lane_step;
     const int turned = as_held ? place : new_register(kByBoth, 4, true);
-    emit_transposed(transpose_op(isa_), turned, value.place);
-    if (!as_held) emit_transposed(convert, place, turned);
+    emit(transpose_op(isa_), turned, value.place, kByBoth);
+    transpose_last();
+    if (as_held) return;
+    emit_conversion(Stage::Kind::store, dtype, place, turned, kByBoth);
+    transpose_last();
   } else {
     const bool streams = tiling_.stream_stores && walk.consecutive && walk.varies & kByLane;
     const bool direct = walk.consecutive && !streams;
     int from = value.place;
     if (!as_held) {
       from = direct ? place : new_register(walk.varies, bytes);
-      emit(convert, from, value.place, walk.varies);
+      if (value.integer) {
+        emit(narrow_s32_op(isa_), from, value.place, walk.varies);
+      } else {
+        emit_conversion(Stage::Kind::store, dtype, from, value.place, walk.varies);
+      }
     }
     if (streams) {
       emit(stream_op(isa_), place, from, walk.varies).to_step = bytes;
@@ -184,8 +201,10 @@ void TileAssembler::store(TileValue value, int output) {
 }
 
 void TileAssembler::replace_source(TileValue value) {
-  if (value.place == code_.source_place || try_alias(value, kByBoth, code_.source_place)) return;
-  emit_copy(code_.source_place, 4, value.place, value.varies & kByLane ? 4 : 0, kByBoth, 4);
+  if (value.place == listing_.code.source_place ||
+      try_alias(value, kByBoth, listing_.code.source_place))
+    return;
+  emit_copy(listing_.code.source_place, 4, value.place, value.varies & kByLane ? 4 : 0, kByBoth, 4);
 }
 
 bool TileAssembler::try_copy(int input, int output) {
@@ -205,63 +224,6 @@ bool TileAssembler::try_copy(int input, int output) {
   return true;
 }
 
-void TileAssembler::assign_offsets() {
-  for (int position = 0; position < std::ssize(pending_); ++position) {
-    for (const int place : pending_[position].op.from) {
-      if (Register* held = register_at(place)) held->last_read = position;
-    }
-  }
-  const size_t first = code_.places.size();
-  code_.places.resize(first + registers_.size(), {-1, 0});
-  code_.scratch_bytes = round_up((code_.places.size() + code_.literals.size()) * sizeof(Place), 64);
-
-  std::vector<int> spare;  // Places whose memory is free, the most recently used last.
-  for (int position = 0; position < std::ssize(pending_); ++position) {
-    const auto& [op, list, elementwise] = pending_[position];
-    const size_t spare_before = spare.size();
-    for (const int place : op.from) {
-      Register* held = register_at(place);
-      // What a `once` list wrote may be read again by each tile of a later list.
-      if (!held || held->last_read != position || held->list != list || held->alias >= 0) continue;
-      held->last_read = -1;
-      spare.push_back(place);
-    }
-    const Register* wanted = register_at(op.to);
-    if (!wanted || wanted->alias >= 0 || code_.places[op.to].at >= 0) continue;
-    code_.places[op.to] = {code_.scratch_bytes, wanted->row_step};
-    size_t i = spare.size();
-    while (i-- > 0) {
-      const Register& offered = *register_at(spare[i]);
-      const bool in_place =
-          elementwise && wanted->row_step > 8 && offered.row_step == wanted->row_step;
-      if (offered.bytes == wanted->bytes && (i < spare_before || in_place)) break;
-    }
-    if (i < spare.size()) {
-      code_.places[op.to].at = code_.places[spare[i]].at;
-      spare.erase(spare.begin() + static_cast<int64_t>(i));
-    } else {
-      code_.scratch_bytes += wanted->bytes;
-    }
-  }
-}
-
-TileCode TileAssembler::finish() {
-  assign_offsets();
-  const int first_literal = static_cast<int>(code_.places.size());
-  code_.places.resize(first_literal + code_.literals.size());
-  const auto resolve = [&](int& place) {
-    const Register* held = register_at(place);
-    if (held && held->alias >= 0) place = held->alias;
-    if (place <= kFirstLiteral) place = first_literal + kFirstLiteral - place;
-  };
-  code_.passes.resize(list_ / 2 + 1);
-  for (auto& [op, list, elementwise] : pending_) {
-    resolve(op.to);
-    std::ranges::for_each(op.from, resolve);
-    TileCode::Pass& pass = code_.passes[list / 2];
-    (list % 2 ? pass.each : pass.once).push_back(op);
-  }
-  return std::move(code_);
-}
+TileCode TileAssembler::finish() { return link(std::move(listing_), isa_); }
 
 }  // namespace plait::cpu

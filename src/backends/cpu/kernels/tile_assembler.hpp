@@ -1,8 +1,7 @@
-// Collects tile ops on virtual registers, moves values to and from operands, and at the end packs
-// the registers into as little of L1 as it can.
+// Collects tile ops on virtual registers, and moves values to and from operands.
 #pragma once
 
-#include "backends/cpu/kernels/tile_code.hpp"
+#include "backends/cpu/kernels/tile_linker.hpp"
 
 namespace plait::cpu {
 
@@ -30,7 +29,7 @@ class TileAssembler {
   void begin_each();
 
   Varies varies_of(const Operand& operand) const;
-  TileValue source() const { return {code_.source_place, kByBoth, false}; }
+  TileValue source() const { return {listing_.code.source_place, kByBoth, false}; }
   TileValue literal(Scalar value, bool integer);
   TileValue load(int input, bool integer);
   // `value` is s64 for s64, either for s32, and f32 otherwise; in range for 4-bit types.
@@ -44,11 +43,8 @@ class TileAssembler {
   TileValue map(TileFn fn, TileValue arg, bool integer) {
     return map(fn, {&arg, 1}, arg.varies, integer);
   }
-  TileValue arithmetic(TileFn fn, std::span<const TileValue> args, Varies varies) {
-    const TileValue result = map(fn, args, varies, false);
-    pending_.back().op.is_arithmetic = true;
-    return result;
-  }
+  // The same on f32, where any argument may be a splat.
+  TileValue arithmetic(Stage::Spec spec, std::span<const TileValue> args, Varies varies);
   // `value`, repeated if an op that varies as `varies` would see it as a splat.
   TileValue spread(TileValue value, Varies varies);
   void accumulate(TileFn fn, std::span<const TileValue> args, TileValue total);
@@ -56,17 +52,6 @@ class TileAssembler {
   TileCode finish();
 
  private:
-  struct Register {
-    int64_t bytes = 0, row_step = 0;
-    int list = 0;        // Where it is first written.
-    int last_read = -1;  // The position of that op, counted over all lists.
-    int alias = -1;      // The place of an output, which is used instead.
-  };
-  struct Pending {
-    TileOp op;
-    int list = 0;
-    bool elementwise = false;
-  };
   // How an operand's elements lie, as an op that varies as it does sees them.
   struct Walk {
     Varies varies;
@@ -76,20 +61,18 @@ class TileAssembler {
 
   Walk walk_of(const Operand& operand) const;
   int new_register(Varies varies, int64_t element_bytes, bool transposed = false);
-  Register* register_at(int place);
   TileOp& emit(TileFn fn, int to, int from, Varies varies);
-  void emit_transposed(TileFn fn, int to, int from);
+  void emit_conversion(Stage::Kind kind, DType dtype, int to, int from, Varies varies);
+  // Exchanges the rows and lanes of the last op.
+  void transpose_last();
   void emit_copy(int to, int64_t to_step, int from, int64_t from_step, Varies varies, int bytes);
   bool try_alias(TileValue value, Varies varies, int place);
-  void assign_offsets();
 
   std::span<const Operand> inputs_, outputs_;
   Tiling tiling_;
   Isa isa_;
-  TileCode code_;
-  int list_ = -1;  // Even for `once`, odd for `each`.
-  std::vector<Register> registers_;
-  std::vector<Pending> pending_;
+  TileListing listing_;
+  int list_ = -1;
 };
 
 }  // namespace plait::cpu

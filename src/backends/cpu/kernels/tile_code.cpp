@@ -158,8 +158,10 @@ class Translator {
   }
 
   TileValue narrowed(TileValue from, DType dtype) {
-    const TileFn fn = from.integer ? wrapping_op(isa_, dtype) : narrowing_op(isa_, dtype);
-    return fn ? assembler_.map(fn, from, from.integer) : from;
+    if (dtype == (from.integer ? DType::s64 : DType::f32)) return from;
+    if (from.integer) return assembler_.map(wrapping_op(isa_, dtype), from, true);
+    return assembler_.arithmetic({.kind = Stage::Kind::narrow, .dtype = dtype}, {&from, 1},
+                                 from.varies);
   }
 
   TileValue cast(int arg, DType dtype) {
@@ -168,19 +170,13 @@ class Translator {
     return fits_f32(dtype) ? narrowed(real, dtype) : converted(real, true, dtype);
   }
 
-  // Whether `id` applies `fn` for one user only, which can therefore absorb it.
+  // Whether `id` is a product for one user only, which can therefore absorb it.
   bool absorbable(int id, Varies varies) const {
+    const Instruction& instruction = code_[id];
     const Facts& facts = facts_[id];
-    return code_[id].kind == Kind::apply && code_[id].args[1] >= 0 && is_real(code_[id].dtype) &&
-           facts.uses == 1 && facts.varies == varies && facts.held[0].place == -1;
-  }
-
-  Splats splats_of(std::span<const int> args, Varies varies) const {
-    Splats splats = 0;
-    for (size_t i = 0; i < args.size(); ++i) {
-      splats |= Splats{is_splat({0, facts_[args[i]].varies}, varies)} << i;
-    }
-    return splats;
+    return instruction.kind == Kind::apply && instruction.fn == Fn::mul &&
+           is_real(instruction.dtype) && facts.uses == 1 && facts.varies == varies &&
+           facts.held[0].place == -1;
   }
 
   TileValue apply(int id) {
@@ -189,28 +185,19 @@ class Translator {
     const Varies varies = facts_[id].varies;
     std::vector<int> args(instruction.args.begin(), instruction.args.begin() + facts_of(fn).arity);
     const bool on_integers = is_integer(code_[args.back()].dtype);
-    const auto commutes = [](Fn f) { return f == Fn::add || f == Fn::mul; };
 
-    TileFn op = nullptr;
-    if (!on_integers && args.size() < 3) {
-      if (commutes(fn) && !absorbable(args[0], varies)) std::swap(args[0], args[1]);
-      if (absorbable(args[0], varies)) {
-        const Instruction& inner = code_[args[0]];
-        std::vector<int> all = {inner.args[0], inner.args[1]};
-        if (commutes(inner.fn) && splats_of(all, varies) == 1) std::swap(all[0], all[1]);
-        all.insert(all.end(), args.begin() + 1, args.end());
-        op = composed_op(isa_, fn, inner.fn, splats_of(all, varies));
-        if (op) args = all;
-      }
+    Stage::Spec spec{Stage::Kind::apply, fn};
+    if (fn == Fn::add && !absorbable(args[0], varies)) std::swap(args[0], args[1]);
+    if (fn == Fn::add && absorbable(args[0], varies)) {
+      spec.kind = Stage::Kind::multiply_add;
+      args = {code_[args[0]].args[0], code_[args[0]].args[1], args[1]};
     }
-    if (!on_integers && !op) op = real_op(isa_, fn, splats_of(args, varies));
-
     std::vector<TileValue> values;
     for (const int arg : args) {
       const TileValue held = value(arg, on_integers && !(fn == Fn::select && values.empty()));
-      values.push_back(op ? held : assembler_.spread(held, varies));
+      values.push_back(on_integers ? assembler_.spread(held, varies) : held);
     }
-    if (!on_integers) return assembler_.arithmetic(op ? op : real_op(isa_, fn, 0), values, varies);
+    if (!on_integers) return assembler_.arithmetic(spec, values, varies);
     return assembler_.map(integer_op(isa_, fn), values, varies,
                           facts_of(fn).result == FnFacts::value);
   }
@@ -226,8 +213,7 @@ class Translator {
     const bool integer = is_integer(instruction.dtype);
     const int arg = instruction.args[0];
     Reduction reduction{instruction.fn, reduces_lanes()};
-    reduction.of_product = instruction.fn == Fn::add && code_[arg].fn == Fn::mul &&
-                           absorbable(arg, facts_[arg].varies);
+    reduction.of_product = instruction.fn == Fn::add && absorbable(arg, facts_[arg].varies);
     std::vector<TileValue> values;
     for (int i = 0; i <= reduction.of_product; ++i) {
       const int term = reduction.of_product ? code_[arg].args[i] : arg;

@@ -64,7 +64,7 @@ HWY_INLINE VF Evaluate(VF a, [[maybe_unused]] VF b, [[maybe_unused]] VF c) {
   else if constexpr (kFn == Fn::sqrt) return hn::Sqrt(a);
   else if constexpr (kFn == Fn::rsqrt) return hn::Div(Splat(1.0f), hn::Sqrt(a));
   else if constexpr (kFn == Fn::exp) return Exp(a);
-  else if constexpr (kFn == Fn::expm1) return hn::IfThenElse(hn::Lt(hn::Abs(a), Splat(1.0f)), hn::Expm1(d, a), hn::Sub(Exp(a), Splat(1.0f)));
+  else if constexpr (kFn == Fn::expm1) return Expm1(a);
   else if constexpr (kFn == Fn::log) return Log(a);
   else if constexpr (kFn == Fn::log1p) return AllWithin(a, -0.999f, 1e38f) ? hn::Log1p(d, a) : LaneByLane(kFn, a, a);
   else if constexpr (kFn == Fn::sin) return AllWithin(a, -39000.0f, 39000.0f) ? hn::Sin(d, a) : LaneByLane(kFn, a, a);

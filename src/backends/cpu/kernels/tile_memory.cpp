@@ -1,4 +1,4 @@
-// The tile ops that move and convert elements.
+// The tile ops that move elements.
 #include "backends/cpu/kernels/simd.hpp"
 #include "backends/cpu/kernels/tile_ops.hpp"
 
@@ -17,23 +17,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::HWY_NAMESPACE {
 namespace {
-
-template <DType kFrom, DType kTo>
-void Convert(const TileOp& op, const Place* places, int64_t rows, int64_t lanes) {
-  const Place source = places[op.from[0]], target = places[op.to];
-  if (source.row_step == bytes_of(kFrom, lanes) && target.row_step == bytes_of(kTo, lanes)) {
-    lanes *= rows;
-    rows = 1;
-  }
-  for (int64_t r = 0; r < rows; ++r) {
-    const auto* from = source.row<const Storage<kFrom>>(r);
-    auto* to = target.row<Storage<kTo>>(r);
-    int64_t i = 0;
-    HWY_UNROLL(2)
-    for (; i + kLanes <= lanes; i += kLanes) StoreF32<kTo>(LoadF32<kFrom>(from + i), to + i);
-    if (i < lanes) StoreF32<kTo>(LoadF32<kFrom>(from + i, lanes - i), to + i, lanes - i);
-  }
-}
 
 HWY_INLINE uint8_t* ByteOf(int64_t nibble) { return Place{nibble >> 1}.row<uint8_t>(0); }
 
@@ -78,24 +61,8 @@ void StoreNibbles(const TileOp& op, const Place* places, int64_t rows, int64_t l
   }
 }
 
-template <DType... kTypes>
-TileFn Conversion(DType dtype, bool load) {
-  TileFn found = nullptr;
-  ((found = dtype != kTypes ? found
-            : load          ? Convert<kTypes, DType::f32>
-                            : Convert<DType::f32, kTypes>),
-   ...);
-  return found;
-}
-
-TileFn MemoryOp(DType dtype, bool load) {
-  if (bits_of(dtype) == 4) {
-    return !load                ? StoreNibbles
-           : dtype == DType::s4 ? LoadNibbles<DType::s4>
-                                : LoadNibbles<DType::u4>;
-  }
-  return Conversion<DType::f32, DType::bf16, DType::f16, DType::f8_e4m3, DType::f8_e5m2, DType::s32,
-                    DType::s8, DType::u8, DType::boolean>(dtype, load);
+TileFn LoadNibblesOp(DType dtype) {
+  return dtype == DType::s4 ? LoadNibbles<DType::s4> : LoadNibbles<DType::u4>;
 }
 
 template <class T>
@@ -194,8 +161,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace plait::cpu {
 
-TileFn load_op(Isa isa, DType dtype) { return PLAIT_DISPATCH(isa, MemoryOp)(dtype, true); }
-TileFn store_op(Isa isa, DType dtype) { return PLAIT_DISPATCH(isa, MemoryOp)(dtype, false); }
+TileFn load_nibbles_op(Isa isa, DType dtype) { return PLAIT_DISPATCH(isa, LoadNibblesOp)(dtype); }
+TileFn store_nibbles_op(Isa isa) { return PLAIT_DISPATCH(isa, StoreNibbles); }
 TileFn copy_op(Isa isa, int bytes) { return PLAIT_DISPATCH(isa, CopyOp)(bytes); }
 TileFn transpose_op(Isa isa) { return PLAIT_DISPATCH(isa, Transpose); }
 TileFn stream_op(Isa isa) { return PLAIT_DISPATCH(isa, Stream); }

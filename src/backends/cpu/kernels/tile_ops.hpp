@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "base/dtype.hpp"
 #include "base/isa.hpp"
@@ -20,6 +21,25 @@ struct Place {
   }
 };
 
+// One link of a chain: elementwise work on f32 that passes eight vectors along in registers, so
+// that only what is needed again goes through L1.
+struct Stage {
+  enum class Kind : uint8_t { load, store, narrow, apply, multiply_add, end };
+  // What it does to the running value.
+  struct Spec {
+    Kind kind = Kind::end;
+    Fn fn = Fn::add;
+    DType dtype = DType::f32;  // In memory, or to be rounded to. Not a 4-bit type in memory.
+    int position = 0;          // Of the running value, among the arguments.
+    unsigned splats = 0;  // A bit for each of `places` that holds a single number for each row.
+    bool operator==(const Spec&) const = default;
+  };
+
+  int code = 0;              // Its spec's position in kStageSpecs.
+  int places[2] = {-1, -1};  // The other arguments, in order.
+  int lane_bytes[2] = {};    // 0 for a splat.
+};
+
 struct TileOp;
 using TileFn = void (*)(const TileOp& op, const Place* places, int64_t rows, int64_t lanes);
 
@@ -33,26 +53,19 @@ struct TileOp {
   // Between the lanes of a tensor, in the units of its Place, for the ops that take any stride.
   int64_t from_step = 0, to_step = 0;
 
-  // Memory would stand idle while an op computes in L1, so arithmetic ops can fetch the next tile
-  // of two operands as they go: the one `ahead` bytes past a place, with `lane_bytes` to a lane.
+  // For chain_op(). Memory would stand idle during the other ops of a tile, so a chain can fetch
+  // the next tile of some operands as it goes: the one `ahead` bytes past a place.
   struct Prefetch {
     int place = -1, lane_bytes = 0;
     int64_t ahead = 0;
   };
-  bool is_arithmetic = false;
-  Prefetch prefetches[2];
+  std::vector<Stage> stages;
+  std::vector<Prefetch> prefetches;
 };
 
-// One bit for each argument that holds a single number for each row.
-using Splats = unsigned;
+// ---- On f32 tiles.
 
-// ---- On f32 tiles. Each returns null where it has no such op.
-
-TileFn real_op(Isa isa, Fn fn, Splats splats);
-// outer(inner(a, b), c), or outer(inner(a, b)), in one pass.
-TileFn composed_op(Isa isa, Fn outer, Fn inner, Splats splats);
-// Rounds as storing to `dtype` would.
-TileFn narrowing_op(Isa isa, DType dtype);
+TileFn chain_op(Isa isa);
 
 struct Reduction {
   Fn fn = Fn::add;
@@ -75,10 +88,11 @@ TileFn widen_s32_op(Isa isa);
 TileFn narrow_s32_op(Isa isa);
 TileFn index_op(Isa isa);
 
-// ---- Between f32 tiles and memory. Lanes are consecutive, except that 4-bit types take any step.
+// ---- Moving elements.
 
-TileFn load_op(Isa isa, DType dtype);
-TileFn store_op(Isa isa, DType dtype);
+// Between f32 tiles and 4-bit memory, with any step.
+TileFn load_nibbles_op(Isa isa, DType dtype);
+TileFn store_nibbles_op(Isa isa);
 // Copies elements of `bytes` bytes, with any steps; a `from_step` of 0 fills.
 TileFn copy_op(Isa isa, int bytes);
 // Copies 4-byte elements from a tile with the op's lanes as its rows.

@@ -23,7 +23,7 @@ TileProgram::TileProgram(const LoopProgram& program, std::span<const Operand> in
   const bool transposes = std::ranges::any_of(state->operands, [&](const Operand& operand) {
     return operand.strides[row_axis] == 1 && operand.strides[lane_axis] > 1;
   });
-  const int64_t rows = std::max<int64_t>(kRegisterElements / max_lanes, 1);
+  const int64_t rows = round_up(ceil_div(kRegisterElements, max_lanes), max_lanes < 512 ? 8 : 1);
   state->tiling = {row_axis, lane_axis, transposes ? round_up(rows, kRowsForTransposing) : rows,
                    max_lanes};
   state->code = translate(program, inputs, {output, output ? 1U : 0U}, state->tiling, isa);

@@ -105,33 +105,31 @@ class LoopKernel final : public Kernel {
     int64_t rows, lanes;
   };
 
-  // Deals the operands that stream out to the arithmetic ops, first to those that touch no memory.
+  // Deals the operands that stream out to the chains, each to one that does not touch it if it can.
   void add_prefetches(std::vector<TileOp>& ops, const Odometer& odometer, size_t inputs) const {
-    const auto touches = [](const TileOp& op, int place) {
-      return op.to == place || std::ranges::count(op.from, place) > 0;
-    };
-    std::vector<int> streams;
-    for (int place = 0; place < std::ssize(nest_.operands) && !odometer.wheels.empty(); ++place) {
+    if (odometer.wheels.empty() || ops.size() < 2) return;
+    for (int place = 0; place < std::ssize(nest_.operands); ++place) {
       const Operand& operand = nest_.operands[place];
-      if (operand.strides[nest_.tiling.lane_axis] == 1 && odometer.wheels[0].moves[place] != 0 &&
-          !operand.is_index && bits_of(operand.dtype) >= 8 &&
-          (place < inputs || !nest_.tiling.stream_stores) &&
-          std::ranges::any_of(ops, [&](const TileOp& op) { return touches(op, place); })) {
-        streams.push_back(place);
+      const int64_t ahead = odometer.wheels[0].moves[place];
+      const auto touches = [place](const TileOp& op) {
+        return op.to == place || std::ranges::count(op.from, place) > 0 ||
+               std::ranges::any_of(op.stages, [place](const Stage& stage) {
+                 return std::ranges::count(stage.places, place) > 0;
+               });
+      };
+      if (operand.strides[nest_.tiling.lane_axis] != 1 || ahead == 0 || operand.is_index ||
+          bits_of(operand.dtype) < 8 || (place >= inputs && nest_.tiling.stream_stores) ||
+          std::ranges::none_of(ops, touches)) {
+        continue;
       }
-    }
-    std::vector<TileOp*> hosts;
-    for (TileOp& op : ops) {
-      if (op.is_arithmetic && op.lane_count == TileOp::lanes) hosts.push_back(&op);
-    }
-    std::ranges::stable_sort(hosts, {}, [&](const TileOp* op) {
-      return std::ranges::count_if(streams, [&](int place) { return touches(*op, place); });
-    });
-    for (size_t s = 0; s < std::min(streams.size(), 2 * hosts.size()) && ops.size() > 1; ++s) {
-      const int place = streams[s];
-      hosts[s % hosts.size()]->prefetches[s / hosts.size()] = {
-          place, static_cast<int>(place_units(nest_.operands[place])),
-          odometer.wheels[0].moves[place]};
+      const auto hosts = [](const TileOp& op) {
+        return !op.stages.empty() && op.lane_count == TileOp::lanes;
+      };
+      TileOp& host = *std::ranges::min_element(ops, {}, [&](const TileOp& op) {
+        return std::tuple(!hosts(op), op.prefetches.size(), touches(op));
+      });
+      if (hosts(host))
+        host.prefetches.push_back({place, static_cast<int>(place_units(operand)), ahead});
     }
   }
 

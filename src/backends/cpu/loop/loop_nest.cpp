@@ -9,7 +9,7 @@ namespace {
 constexpr int64_t kTileElements = 1024;
 // A row up to this long is reduced whole, so that what follows needs no second pass over memory.
 constexpr int64_t kLongestWholeRow = 16384;
-constexpr int64_t kVector = 16, kTransposedSide = 64;
+constexpr int64_t kVector = 16, kRowsAtOnce = 8, kTransposedSide = 64;
 constexpr int64_t kStreamedBytes = 24 << 20;
 
 int64_t distinct_elements(const Operand& operand) {
@@ -123,7 +123,10 @@ LoopNest plan_nest(const Step& step) {
     elements = 4 * kTileElements;
   }
   tiling.max_lanes = even_part(lanes, most_lanes, kVector);
-  tiling.max_rows = even_part(rows, elements / tiling.max_lanes, turned >= 0 ? kVector : 1);
+  tiling.max_rows = even_part(rows, elements / tiling.max_lanes,
+                              turned >= 0                            ? kVector
+                              : tiling.max_lanes < kTileElements / 4 ? kRowsAtOnce
+                                                                     : 1);
 
   for (int axis = 0; axis < std::ssize(nest.shape); ++axis) {
     const int64_t spanned = axis == tiling.lane_axis  ? tiling.max_lanes

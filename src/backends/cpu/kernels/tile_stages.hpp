@@ -1,0 +1,59 @@
+// The stages that chains are compiled for.
+#pragma once
+
+#include <array>
+
+#include "backends/cpu/kernels/tile_ops.hpp"
+
+namespace plait::cpu {
+
+// How many of Stage::places a stage uses.
+constexpr int places_of(const Stage::Spec& spec) {
+#define PLAIT_ARITY(name, arity, ...) arity,
+  constexpr int kArities[] = {PLAIT_SCALAR_FNS(PLAIT_ARITY)};
+#undef PLAIT_ARITY
+  using enum Stage::Kind;
+  if (spec.kind == apply) return kArities[static_cast<int>(spec.fn)] - 1;
+  return spec.kind == multiply_add ? 2 : spec.kind == load || spec.kind == store;
+}
+
+// The running value is never the second of two arguments that commute.
+template <class Visit>
+constexpr void for_each_stage_spec(const Visit& visit) {
+  using enum Stage::Kind;
+  using enum DType;
+  visit({end});
+  visit({.kind = load, .splats = 1});
+  for (const DType dtype : {f32, bf16, f16, f8_e4m3, f8_e5m2, s32, s8, u8, boolean}) {
+    for (const Stage::Kind kind : {load, store}) visit({.kind = kind, .dtype = dtype});
+  }
+  for (const DType dtype : {bf16, f16, f8_e4m3, f8_e5m2, s8, u8, s4, u4, boolean}) {
+    visit({.kind = narrow, .dtype = dtype});
+  }
+  const auto each_arrangement = [&](Stage::Spec spec) {
+    for (spec.position = 0; spec.position <= places_of(spec); ++spec.position) {
+      if (spec.position == 1 && commutes(spec.fn)) continue;
+      for (spec.splats = 0; spec.splats < 1U << places_of(spec); ++spec.splats) visit(spec);
+    }
+  };
+  each_arrangement({multiply_add});
+#define PLAIT_CASE(name, arity, result, real, integer) \
+  if (std::string_view(#real) != "NONE") each_arrangement({apply, Fn::name});
+  PLAIT_SCALAR_FNS(PLAIT_CASE)
+#undef PLAIT_CASE
+}
+
+constexpr size_t kStageCount = [] {
+  size_t count = 0;
+  for_each_stage_spec([&](const Stage::Spec&) { ++count; });
+  return count;
+}();
+
+inline constexpr auto kStageSpecs = [] {
+  std::array<Stage::Spec, kStageCount> specs;
+  size_t count = 0;
+  for_each_stage_spec([&](const Stage::Spec& spec) { specs[count++] = spec; });
+  return specs;
+}();
+
+}  // namespace plait::cpu
