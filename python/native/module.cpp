@@ -187,9 +187,7 @@ void bind_plan(nb::module_& module) {
   nb::class_<Runner>(module, "Runner")
       .def(nb::init<PlanPtr, std::shared_ptr<Runtime>, nb::object, nb::object>(), nb::arg(),
            nb::arg(), nb::arg(), nb::arg().none())
-      .def("__call__",
-           [](Runner& runner, const nb::args& arguments) { return runner.call(arguments); })
-      .def("run", &Runner::run)
+      .def("__call__", &Runner::run, nb::arg(), nb::arg().none() = nb::none())
       .def("profile",
            [](const Runner& runner, const std::string& format) {
              return runner.profile(parse_format(format));

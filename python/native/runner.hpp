@@ -18,7 +18,6 @@ class Runner {
   Runner(PlanPtr plan, std::shared_ptr<Runtime> runtime, nb::object recipe, nb::object conform);
 
   // The arguments are the inputs, then optionally the value of each dimension.
-  nb::list call(const nb::tuple& arguments) { return run(arguments, nb::none()); }
   // Allocates the outputs if `given` is None.
   nb::list run(const nb::tuple& arguments, nb::handle given);
 

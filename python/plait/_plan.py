@@ -82,7 +82,7 @@ class Plan:
         torch = sys.modules.get("torch")
         for_torch = bool(torch and inputs and isinstance(inputs[0], torch.Tensor))
         runner = self._last_runner = self._runners.get(for_torch) or self._runner(for_torch)
-        return runner(*inputs) if out is None else runner.run(inputs, out)
+        return runner(inputs, out)
 
     def bind(self, **values: int) -> "Plan":
         """The plan for these values of the named dimensions."""

@@ -114,7 +114,7 @@ class _HostFunction:
         self.runners.append(runner)
         inputs = [self._copy(node) for node in region.inputs if node not in self._constants]
         results = self._graph.call_function(
-            operator.call, (self._hold(runner), *inputs, *dimensions)
+            operator.call, (self._hold(runner), (*inputs, *dimensions))
         )
         for index, node in enumerate(region.outputs):
             self._copies[node] = self._graph.call_function(operator.getitem, (results, index))

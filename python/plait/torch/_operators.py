@@ -36,7 +36,9 @@ class Operator:
                 key.append((argument.dtype, argument.shape, argument.stride()))
             else:
                 key.append(argument)
-        return self._runner(first_only, tensors[0].device, torch.get_num_threads(), *key)(*tensors)
+        return self._runner(first_only, tensors[0].device, torch.get_num_threads(), *key)(
+            tuple(tensors)
+        )
 
     def _dispatched(self, *arguments: Any) -> Any:
         results = self.run(
