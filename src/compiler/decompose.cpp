@@ -51,9 +51,10 @@ class Decomposer {
     int last_read = -1, writers = 0;
   };
 
-  static bool reduces(const Step& step) {
+  static bool is_softmax(const Step& step) {
     const auto* loop = std::get_if<Loop>(&step.work);
-    return loop && loop->reduced_axes != 0;
+    return loop && loop->reduced_axes != 0 &&
+           std::ranges::count(loop->program.code, Fn::exp, &Instruction::fn) > 0;
   }
 
   // `first`, and the steps soon after it that depend on it, up to one that cannot be sliced.
@@ -104,7 +105,7 @@ class Decomposer {
     steps.reserve(members.size());
     for (const int member : members) steps.push_back(steps_[member]);
     const bool attention = is_matmul(steps.front()) && is_matmul(steps.back()) &&
-                           std::ranges::any_of(steps, reduces) &&
+                           std::ranges::any_of(steps, is_softmax) &&
                            std::ranges::count_if(steps, is_matmul) == 2;
     SlicedChain chain(std::move(steps), std::move(internal));
     if (!attention && chain.internal_bytes() <= budget_ * options_.nthr) return std::nullopt;

@@ -50,3 +50,11 @@ TEST_CASE("a chain that mixes its rows is not sliced") {
   add_output(ir::matmul(add_input(graph, {8, 2048}), hidden));
   CHECK(steps_of(check_against_reference(graph)) == "matmul | matmul");
 }
+
+TEST_CASE("large weights are not read once for each slice") {
+  ir::Graph graph;
+  const Expr hidden = ir::matmul(add_input(graph, {512, 16}), add_input(graph, {16, 1024}));
+  const Expr centred = hidden - ir::reduce(Fn::max, hidden, axis_bit(1));
+  add_output(ir::matmul(centred, add_input(graph, {1024, 1024})));
+  CHECK(compile_for_cpu(graph).steps.size() == 3);
+}

@@ -1,0 +1,64 @@
+"""Single ops on shapes drawn from a seed, tiny and large, beside PyTorch and oneDNN Graph.
+
+The worst ratio is printed first. With --avx2, all three are capped to that instruction set.
+"""
+
+import argparse
+import os
+import random
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack
+
+from harness import Contender, Function, OneDnn, Plait, Race, Table, Unavailable, race
+
+SIZES = {"tiny": 300, "medium": 200_000, "large": 4_000_000}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6))
+    parser.add_argument("--runtime", default="threadpool")
+    parser.add_argument("--avx2", action="store_true")
+
+
+def races(arguments: argparse.Namespace) -> Iterator[tuple[str, Race]]:
+    # PyTorch reads its instruction set when it is imported.
+    import torch
+
+    from ._sweep import cases
+
+    torch.set_num_threads(arguments.threads)
+    for size, elements in SIZES.items():
+        for case in cases(random.Random(f"{arguments.seed} {size}"), elements):
+            label = f"{size} {case}"
+            if not re.search(arguments.only, label):
+                continue
+            with case.graph().saved() as path, ExitStack() as stack:
+                plait = stack.enter_context(Plait(path, arguments.threads, arguments.runtime))
+                contenders: list[Contender] = [plait, Function("PyTorch", case.pytorch())]
+                try:
+                    contenders.append(stack.enter_context(OneDnn(plait)))
+                except Unavailable:
+                    label += " (not in oneDNN)"
+                yield label, race(contenders, arguments.seconds)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    print(f"seed {arguments.seed}")
+    if arguments.avx2:
+        os.environ.update(
+            PLAIT_MAX_ISA="avx2",
+            ONEDNN_MAX_CPU_ISA="AVX2",
+            ATEN_CPU_CAPABILITY="avx2",
+            MKL_ENABLE_INSTRUCTIONS="AVX2",
+        )
+    results = []
+    for label, result in races(arguments):
+        results.append((label, result))
+        print(f"{len(results)} cases timed", end="\r", flush=True)
+    table = Table(
+        ["Plait", "oneDNN", "PyTorch"], max((len(label) for label, _ in results), default=0)
+    )
+    for label, result in sorted(results, key=lambda entry: entry[1].ratio or 0):
+        table.add(label, result, label.split()[0])
+    table.summarise()
