@@ -86,4 +86,5 @@ class OneDnn(GraphProcess):
         self.name = "oneDNN"
         library = Path(os.environ["PLAIT_ONEDNN_PEER"]) / "lib" / "libdnnl.so.3"
         request = {**plait.request, "outputs": plait.facts["outputs"]}
-        super().__init__("onednn", request, LD_PRELOAD=str(library))
+        # Unpinned, its spinning threads can wake on one core and wait out whole time slices.
+        super().__init__("onednn", request, LD_PRELOAD=str(library), OMP_PROC_BIND="spread")

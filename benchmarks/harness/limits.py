@@ -16,7 +16,7 @@ class Work:
 
 class Limits(Process):
     def __init__(self, threads: int) -> None:
-        super().__init__("limits", {"threads": threads})
+        super().__init__("limits", {"threads": threads}, OMP_PROC_BIND="spread")
 
     def seconds_for(self, work: Work) -> float:
         """Measured anew on each call, with the bytes in whichever cache holds that many."""

@@ -36,10 +36,10 @@ Logical logical_tensor(size_t id, const Json& description) {
                        {"boolean", dnnl_boolean},
                        {"undef", dnnl_data_type_undef}};
   const auto type = look_up<Logical::data_type>(types, description.at("dtype"));
-  const std::string name = description.value("property_type", "");
-  const auto property = name == "constant"      ? Logical::property_type::constant
-                        : name == "host_scalar" ? Logical::property_type::host_scalar
-                                                : Logical::property_type::variable;
+  // On the CPU, oneDNN fails to run several graphs with host scalars, but runs them as tensors.
+  const auto property = description.value("property_type", "") == "constant"
+                            ? Logical::property_type::constant
+                            : Logical::property_type::variable;
   const Dims shape = description.at("shape"), strides = description.at("stride");
   const auto unknown = [](const Dims& dims) { return !dims.empty() && dims[0] < 0; };
   constexpr auto kStrided = Logical::layout_type::strided;
@@ -160,9 +160,7 @@ class Program {
     const std::streamsize bytes = file.tellg();
     std::byte* data = allocate(std::max<size_t>(bytes, logical.get_mem_size()));
     file.seekg(0).read(reinterpret_cast<char*>(data), bytes);
-    const bool scalar = logical.get_property_type() == Logical::property_type::host_scalar;
-    return place->second = {logical, scalar ? graph::tensor::make_scalar_tensor(logical, data)
-                                            : graph::tensor(logical, engine_, data)};
+    return place->second = {logical, graph::tensor(logical, engine_, data)};
   }
 
   void add(const graph::partition& partition, const Json& outputs) {

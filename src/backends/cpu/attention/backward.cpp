@@ -11,10 +11,21 @@ namespace plait::cpu {
 namespace attention {
 namespace {
 
-constexpr int64_t kTileKeys = 96, kMergeKeys = 128;
+constexpr int64_t kTileKeys = 64, kMergeKeys = 128;
 constexpr int64_t kMaxGroupBlocks = 4, kGroupStateBytes = 384 << 10;
-// With few units, the queries of each are dealt to several items, each with its own dK and dV.
-constexpr int64_t kWantedItems = 16;
+
+// With too few units for the threads, the queries of each are dealt to several items. Each then has
+// its own dK and dV to clear and to add up, at about a twentieth of a unit's cost.
+int64_t splits_for(const Geometry& geometry, int nthr) {
+  const auto cost = [&](int64_t splits) {
+    return static_cast<double>(ceil_div(geometry.units * splits, nthr)) * (1.0 / splits + 0.05);
+  };
+  int64_t best = 1;
+  for (int64_t splits = 2; splits <= std::min<int64_t>(geometry.blocks / 2, 32); ++splits) {
+    if (cost(splits) < cost(best)) best = splits;
+  }
+  return best;
+}
 
 enum Result : uint8_t { kDq, kDk, kDv, kDs };
 
@@ -41,7 +52,7 @@ class Backward final : public Kernel {
     tile_keys_ = keys <= 128 ? keys : round_up(ceil_div(keys, ceil_div(keys, kTileKeys)), 2);
     skips_ = !wants(kDs) && weights_.is_linear() && gradient_.is_linear();
     block_floats_ = (2 * k_.depth() + v_.depth() + k_stride_ + v_stride_) * width_;
-    splits_ = std::clamp<int64_t>(geometry_.blocks / 2, 1, ceil_div(kWantedItems, geometry_.units));
+    splits_ = splits_for(geometry_, request.options.nthr);
     group_blocks_ = std::clamp<int64_t>(kGroupStateBytes / (block_floats_ * 4), 1, kMaxGroupBlocks);
     sums_floats_ = keys * (k_stride_ + v_stride_);
 
@@ -72,25 +83,26 @@ class Backward final : public Kernel {
     Site site(geometry_, simd_, frame.buffers, item / splits_);
     float* sums = splits_ == 1 ? floats_at(frame.slot, sums_offset_)
                                : floats_at(frame.workspace, item * sums_floats_ * 4);
-    std::fill_n(sums, sums_floats_, 0.0f);
+
     Lookahead ahead;
-    const Item state{site,
-                     frame.slot,
-                     sums,
-                     ahead,
-                     {modifier_, site, frame.slot},
-                     {weights_, site, frame.slot},
-                     {gradient_, site, frame.slot}};
+    Item state{site,
+               frame.slot,
+               sums,
+               ahead,
+               {modifier_, site, frame.slot},
+               {weights_, site, frame.slot},
+               {gradient_, site, frame.slot}};
     // Dealing the blocks round gives every split the same mix of short and long causal rows.
     for (int64_t next = item % splits_; next < geometry_.blocks;) {
       Block blocks[kMaxGroupBlocks];
       int64_t count = 0;
       for (; count < group_blocks_ && next < geometry_.blocks; ++count, next += splits_) {
-        load(state, geometry_.block(next), count, blocks[count]);
+        load(state, block_at(next), count, blocks[count]);
       }
       run_group(state, std::span(blocks, count), next, item);
     }
-    if (splits_ == 1) write_sums(site, sums, {0, geometry_.keys});
+    clear_sums(state, geometry_.keys);
+    if (splits_ == 1) write_sums(site, sums, {state.written, geometry_.keys});
   }
 
  private:
@@ -111,12 +123,22 @@ class Backward final : public Kernel {
     float* sums;
     Lookahead& ahead;
     Modifier::Bound modifier, weights, gradient;
+    int64_t cleared = 0, written = 0;  // The keys whose sums have been, from the first on.
   };
 
   const Operand& q() const { return inputs_[0]; }
   const Operand& d_out() const { return inputs_[3]; }
   bool wants(Result result) const { return outputs_[result].buffer >= 0; }
   int64_t words(int64_t count) const { return in_pairs_ ? ceil_div(count, 2) : count; }
+
+  // The block with the most keys comes last, so that its pass can write out dK and dV as it goes.
+  Span block_at(int64_t position) const { return geometry_.block(geometry_.blocks - 1 - position); }
+
+  void clear_sums(Item& item, int64_t end) const {
+    if (end <= item.cleared) return;
+    const Tile fresh = sums_for(kDk, item.sums, {std::exchange(item.cleared, end), end});
+    std::fill_n(fresh.data, fresh.rows * fresh.stride, 0.0f);
+  }
 
   // A key's dK is followed by its dV.
   Tile sums_for(Result result, float* sums, Span keys) const {
@@ -145,22 +167,33 @@ class Backward final : public Kernel {
     }
   }
 
-  void run_group(const Item& item, std::span<Block> blocks, int64_t next_block,
+  void run_group(Item& item, std::span<Block> blocks, int64_t next_block,
                  int64_t item_number) const {
     Site& site = item.site;
     Span live;
     for (const Block& block : blocks) live = live | block.live_keys();
+    const bool writes = splits_ == 1 && next_block >= geometry_.blocks;
+    announce_after(item, blocks, next_block, item_number);
     for (int64_t key = live.begin - live.begin % 2; key < live.end; key += tile_keys_) {
       KeyTile tile{{key, std::min(live.end, key + tile_keys_)}};
       const Span next_keys = live & Span{tile.keys.end, tile.keys.end + tile_keys_};
+      for (const Result result : {kDk, kDv}) {
+        if (!writes || !wants(result)) continue;
+        announce(site.at_key(outputs_[result], key), tile.keys.size(),
+                 outputs_[result].shape.back(), item.ahead);
+      }
+      const Tile next_sums = sums_for(kDk, item.sums, next_keys);
+      announce(strided(next_sums), next_sums.rows, next_sums.stride, item.ahead);
       k_.announce(site, next_keys, item.ahead);
       v_.announce(site, next_keys, item.ahead);
-      if (next_keys.empty()) announce_after(item, blocks, next_block, item_number);
+      clear_sums(item, tile.keys.end);
       for (Block& block : blocks) {
         modifier_.announce(site, block.rows, next_keys, item.ahead);
         block.for_each_piece(
             tile.keys, [&](Span rows, Span keys) { add_piece(item, block, rows, tile, keys); });
       }
+      if (writes)
+        write_sums(site, item.sums, {std::exchange(item.written, tile.keys.end), tile.keys.end});
     }
     for (const Block& block : blocks)
       site.store({block.rows, 0, block.dq_across, true}, outputs_[kDq]);
@@ -173,19 +206,14 @@ class Backward final : public Kernel {
       item.site.announce(outputs_[kDq], block.rows, {0, k_.depth()}, item.ahead);
     }
     if (next_block >= geometry_.blocks) {
-      for (const Result result : {kDk, kDv}) {
-        if (!wants(result) || splits_ > 1 || geometry_.keys > 4 * kTileKeys) continue;
-        announce(item.site.at_key(outputs_[result], 0), geometry_.keys,
-                 outputs_[result].shape.back(), item.ahead);
-      }
       if (++item_number == geometry_.units * splits_) return;
       next_block = item_number % splits_;
     }
     Site next(geometry_, simd_, item.site.buffers, item_number / splits_);
     for (int64_t i = 0; i < group_blocks_ && next_block < geometry_.blocks;
          ++i, next_block += splits_) {
-      next.announce(q(), geometry_.block(next_block), {0, k_.depth()}, item.ahead);
-      next.announce(d_out(), geometry_.block(next_block), {0, v_.depth()}, item.ahead);
+      next.announce(q(), block_at(next_block), {0, k_.depth()}, item.ahead);
+      next.announce(d_out(), block_at(next_block), {0, v_.depth()}, item.ahead);
     }
     k_.announce(next, {0, tile_keys_}, item.ahead);
     v_.announce(next, {0, tile_keys_}, item.ahead);
