@@ -100,10 +100,12 @@ LoopProgram ProgramBuilder::build(const ScorePath& path, const Order& order_of_e
   path_ = &path, program_ = {}, visits_ = 0;
   emitted_.clear();
   start_order_ = path.order_of_start(axes_, order_of_end);
-  // Scores stay in f32, unless they are quantised and a rounding could move them to another level.
-  keeps_rounding_ = std::ranges::any_of(path.nodes(), [&](ir::NodeId id) {
-    return graph[id].as<ir::Cast>() && bits_of(graph[id].dtype) <= 8;
-  });
+  // Scores stay in f32, unless they are quantised later, when a rounding could move them to another
+  // level.
+  last_quantised_ = -1;
+  for (const ir::NodeId id : path.nodes()) {
+    if (graph[id].as<ir::Cast>() && bits_of(graph[id].dtype) <= 8) last_quantised_ = id;
+  }
   source_ = program_.append({.kind = Kind::source});
   for (const Expr& scale : leading_scales) {
     source_ = program_.append(
@@ -142,7 +144,7 @@ int ProgramBuilder::emit_new(const Placed& tensor) {
   if (x == path_->start() && axes_.same(tensor.order, start_order_)) return source_;
   if (x != path_->start() && visits_ < 4 * kMaxInlined) {
     const bool skipped = x.node().as<ir::Cast>() && is_wide_real(x.dtype()) &&
-                         is_wide_real(x.arg(0).dtype()) && !keeps_rounding_;
+                         is_wide_real(x.arg(0).dtype()) && x.id() > last_quantised_;
     if (skipped) return emit({x.arg(0), tensor.order});
     if (ir::is_elementwise(x.node().op)) return emit_operation(tensor);
     if (const std::optional<Placed> argument = axes_.under(tensor)) return emit(*argument);

@@ -76,7 +76,7 @@ class ProgramBuilder {
   std::vector<std::pair<Placed, int>> emitted_;
   Order start_order_;
   int source_ = 0, visits_ = 0;
-  bool keeps_rounding_ = false;
+  ir::NodeId last_quantised_ = -1;
 };
 
 }  // namespace plait::compiler::attention

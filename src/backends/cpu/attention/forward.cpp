@@ -184,8 +184,10 @@ void Forward::write(Site& site, const Patch& sums, const Softmax& softmax,
 
 KernelPtr make_attention_kernel(const KernelRequest& request) {
   const attention::ForwardProblem problem(request);
-  return problem.geometry.rows() < problem.simd.lanes ? make_decode_forward(problem, request)
-                                                      : make_blocked_forward(problem, request);
+  const int64_t rows = problem.geometry.rows(), lanes = problem.simd.lanes;
+  // A block needs two full vectors to keep AVX-512 busy, which matters once there are many keys.
+  const bool few = rows < lanes || (lanes == 16 && rows <= 24 && problem.geometry.keys >= 64);
+  return few ? make_decode_forward(problem, request) : make_blocked_forward(problem, request);
 }
 
 }  // namespace plait::cpu

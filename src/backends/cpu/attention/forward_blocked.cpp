@@ -20,8 +20,8 @@ class BlockedForward final : public Forward {
                      : round_up(ceil_div(keys, ceil_div(keys, kTileKeys)), 16);
     block_floats_ = (k.depth() + v.depth()) * width_;
     const int64_t spare_blocks = geometry.units * geometry.blocks / (8 * request.options.nthr);
-    const int64_t most =
-        std::min({kMaxItemBlocks, kItemStateBytes / (block_floats_ * 4), spare_blocks});
+    const int64_t most = std::min({k.has_rows_of(DType::f32) ? kMaxItemBlocks / 2 : kMaxItemBlocks,
+                                   kItemStateBytes / (block_floats_ * 4), spare_blocks});
     const int64_t parts =
         splits_ > 1 ? geometry.blocks : ceil_div(geometry.blocks, std::max<int64_t>(most, 1));
     item_blocks_ = ceil_div(geometry.blocks, parts);
@@ -32,10 +32,13 @@ class BlockedForward final : public Forward {
     v.reserve(tile_keys_, slot_);
     modifier_.reserve(tile_keys_, width_, slot_);
     weights_.reserve(tile_keys_, width_, slot_);
-    // Rows far apart share few cache sets, which V's walk down its columns cannot afford.
-    k_in_place_ = k.has_rows_of(DType::f32);
+    // Rows a large power of two apart share few cache sets, which hurts V's walk down its columns
+    // first. Copying K pays only if several blocks use the copy.
+    const bool k_collides = k.key_stride() % 512 == 0;
+    k_in_place_ = k.has_rows_of(DType::f32) && (!k_collides || item_blocks_ < 3);
     v_in_place_ = v.has_rows_of(DType::f32) && (v.key_stride() <= 128 || v.key_stride() % 128 != 0);
-    kv_stays_cached_ = keys * (k.depth() + v.depth()) * bits_of(k.operand().dtype) / 8 <= 512 << 10;
+    kv_stays_cached_ =
+        !k_collides && bytes_of(k.operand().dtype, keys * (k.depth() + v.depth())) <= 512 << 10;
     const bool coarse = request.step.outputs[0].dtype != DType::f32 && !whole_rows_;
     exponentiate_ = in_pairs && weights_.empty() ? simd.exponentiate_paired
                     : coarse                     ? simd.exponentiate_coarse
@@ -172,17 +175,22 @@ class BlockedForward final : public Forward {
                           running, block.hopeful)) {
       block.hopeful = false;
     }
+    float weights_scale = 1;
     if (!weights_.empty()) {
       if (whole_rows_) normalise(patch, running.sum);
-      item.weights.apply_fully(patch);
+      weights_scale = item.weights.apply(patch);
+      if (!whole_rows_ && weights_scale != 1) simd.scale(scores, weights_scale);
       if (in_pairs) simd.pair_rows(scores, scores.data);
     }
-    if (rows.size() < block.rows.size()) begin_sums(block);
-    const auto kind = std::exchange(block.has_sums, true) ? Finish::rescale : Finish::store;
+    if (whole_rows_ || rows.size() < block.rows.size()) begin_sums(block);
+    const bool first = !std::exchange(block.has_sums, true);
+    const Finish finish{whole_rows_ ? Finish::add
+                        : first     ? Finish::store
+                                    : Finish::rescale,
+                        weights_scale, running.rescale};
     multiply(tile.v.from(key / per_word).transposed(), factor(scores),
              ceil_div(keys.size(), per_word),
-             {block.sums.data + lane, width_, v.depth(), rows.size()},
-             {.kind = kind, .lane_scales = running.rescale}, item.ahead);
+             {block.sums.data + lane, width_, v.depth(), rows.size()}, finish, item.ahead);
   }
 
   int64_t width_, tile_keys_, block_floats_, item_blocks_, blocks_offset_, scores_offset_;

@@ -93,7 +93,8 @@ float Modifier::Bound::settled(size_t stage, float value) const {
     const Stage& later = modifier_.stages_[i];
     if (is_scale(later)) {
       value = values_[i] > 0 ? value * values_[i] : NAN;
-    } else if (later.kind == Kind::tanh || later.kind == Kind::program) {
+    } else if (later.kind == Kind::tanh || later.kind == Kind::quantise ||
+               later.kind == Kind::program) {
       if (later.effect != Stage::Effect::adds) return NAN;
     } else if (later.kind != Kind::add && !later.adds_value && !(values_[i] <= value)) {
       value = std::isnan(value) ? value : values_[i];
@@ -268,6 +269,10 @@ float Modifier::Bound::apply_from(size_t first, float scale, const Patch& patch,
         break;
       case Kind::tanh:
         simd.tanh(tile, std::exchange(scale, 1));
+        break;
+      case Kind::quantise:
+        simd.quantise(tile, std::exchange(scale, 1), lowest_of(stage.dtype),
+                      highest_of(stage.dtype));
         break;
       case Kind::add:
         simd.add(tile, std::exchange(scale, 1), side.tile.data);

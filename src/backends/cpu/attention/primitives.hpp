@@ -117,7 +117,8 @@ struct RandomStream {
 struct ScoreOps {
   void (*scale)(const Tile& tile, float scale);
   void (*scale_lanes)(const Tile& tile, const float* scales);
-  void (*tanh)(const Tile& tile, float scale);  // Like the next two, it scales the tile first.
+  void (*tanh)(const Tile& tile, float scale);  // Like the next three, it scales the tile first.
+  void (*quantise)(const Tile& tile, float scale, float lowest, float highest);
   void (*add)(const Tile& tile, float scale, const float* other);
   // Where (condition != 0) differs from `keep`, `fill` replaces the score, or is added to it.
   void (*mask)(const Tile& tile, float scale, const float* conditions, bool keep, float fill,

@@ -62,6 +62,13 @@ void TanhOfScaled(const Tile& tile, float scale) {
   Update(tile, [=](VF x, int64_t, int64_t) HWY_ATTR { return Tanh(hn::Mul(x, Splat(scale))); });
 }
 
+void QuantiseScaled(const Tile& tile, float scale, float lowest, float highest) {
+  Update(tile, [=](VF x, int64_t, int64_t) HWY_ATTR {
+    const VF level = hn::Clamp(hn::Round(hn::Mul(x, Splat(scale))), Splat(lowest), Splat(highest));
+    return hn::IfThenZeroElse(hn::IsNaN(x), level);
+  });
+}
+
 void AddToScaled(const Tile& tile, float scale, const float* other) {
   Update(tile, [=](VF x, int64_t at, int64_t)
                    HWY_ATTR { return hn::MulAdd(x, Splat(scale), hn::LoadU(DF(), other + at)); });
@@ -297,6 +304,7 @@ constexpr ScoreOps kScoreOps = {
     .scale = Scale,
     .scale_lanes = ScaleLanes,
     .tanh = TanhOfScaled,
+    .quantise = QuantiseScaled,
     .add = AddToScaled,
     .mask = MaskScaled,
     .clip = Clip,

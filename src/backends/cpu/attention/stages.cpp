@@ -109,10 +109,23 @@ class Analysis {
     return step.kind == Kind::load && !inputs_[step.input].is_index ? step.input : -1;
   }
 
+  // The x of f32(u8(round(x))), or of the same through s8; or -1.
+  int under_quantisation(int at) const {
+    if (code_[at].kind != Kind::cast || code_[at].dtype != DType::f32) return -1;
+    const Instruction& level = code_[code_[at].args[0]];
+    const bool is_level =
+        level.kind == Kind::cast && is_integer(level.dtype) && bits_of(level.dtype) == 8;
+    return is_level && applies(level.args[0], Fn::round) ? code_[level.args[0]].args[0] : -1;
+  }
+
   // Adds the stages of instruction `at`, and returns the score that they start from, or -1.
   int peel(int at) {
     const Instruction& step = code_[at];
     if (step.kind == Kind::cast && uncast(at) != at) return step.args[0];
+    if (const int unrounded = under_quantisation(at); unrounded >= 0) {
+      stages_.push_back({.kind = Stage::Kind::quantise, .dtype = code_[step.args[0]].dtype});
+      return unrounded;
+    }
     const auto is_scored = [&](int arg) { return arg >= 0 && scored_[arg]; };
     if (std::ranges::count_if(step.args, is_scored) != 1) return -1;
     const auto position = std::ranges::find_if(step.args, is_scored) - step.args.begin();

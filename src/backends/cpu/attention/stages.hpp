@@ -27,7 +27,8 @@ struct Stage {
     multiply,  // By `value`.
     divide,    // By `value`.
     tanh,
-    add,  // Input `input`.
+    quantise,  // Rounds to the nearest whole number that `dtype` holds.
+    add,       // Input `input`.
     // These three put `value` in place of the scores that they reject, or add it to them.
     mask,     // Keeps the scores where (input `input` != 0) equals `keep`.
     range,    // Keeps those that meet every constraint.
@@ -40,6 +41,7 @@ struct Stage {
   Kind kind = Kind::program;
   Uniform value;
   int input = -1;
+  DType dtype = DType::f32;
   bool keep = true, adds_value = false;
   std::vector<Constraint> constraints;
   Uniform seed, offset, threshold;
