@@ -72,13 +72,13 @@ class Cutter : Arrangement {
     if (first_phase > 0) first_phase = std::min(first_phase, first_phase / nthr + kPhaseCycles);
     const double items = batches * b_.rows.items * b_.lanes.items;
     // Threads never keep perfect pace, so part of an item is lost at the end.
-    const double rounds = std::ceil(items / nthr) + (nthr > 1 ? 0.2 : 0);
+    const double rounds = std::ceil(items / nthr) + (nthr > 1 ? 0.12 : 0);
     return first_phase + rounds * item + (nthr > 1 && items > 1 ? kPhaseCycles / 3 : 0);
   }
 
   void choose_items() {
     const int64_t most_panels =
-        streams_runs() || has_few_rows() ? std::max<int64_t>(8, 64 / rows_.indices()) : 4;
+        streams_runs() || has_few_rows() ? std::max<int64_t>(8, 128 / rows_.indices()) : 4;
     const int64_t most_rows = b_.sums_in_output || spread_ > 1 ? 1536 : 384;
     const int64_t least_lane_items = ceil_div(b_.lanes.units(), most_panels);
     const int64_t least_row_items = ceil_div(b_.rows.indices, most_rows);
@@ -115,7 +115,7 @@ class Cutter : Arrangement {
           // Narrow items break up the runs of a streamed factor.
           const double cycles =
               span_cycles(work) *
-              (streams_runs() ? 1 + 0.05 * lane_items / machine_.nthr / least_lane_items : 1);
+              (streams_runs() ? 1 + 0.1 * lane_items / machine_.nthr / least_lane_items : 1);
           if (cycles < least_cycles) least_cycles = cycles, best = b_;
         }
       }
@@ -138,7 +138,7 @@ class Cutter : Arrangement {
     if (streams_runs()) {
       const bool one_strip = rows_.indices() <= kTileRows;
       if (copied) b_.block_lanes = std::min(item_lanes, one_strip ? 4 * panel : panel);
-      most_steps = copied ? (one_strip ? 16 : 128) : (one_strip ? 8 : 64);
+      most_steps = copied ? (one_strip ? 16 : 128) : (one_strip ? 32 : 64);
     } else if (has_few_rows() && spread_ == 1 && lanes_.has_matrix_strides) {
       b_.block_lanes = std::min(item_lanes, panel);
       most_steps = copied ? 2 * kL1Bytes / kPanelBytes : rows_.indices() <= kTileRows ? 4096 : 512;
@@ -188,9 +188,11 @@ class Cutter : Arrangement {
       return stored_bytes(factor) * (same_for_all_batches(factor) ? 1 : batch_count(product_)) >
              kPrefetchedBytes;
     };
-    // One strip of rows reads lanes in place as fast as the hardware's own prefetchers bring them.
-    b_.prefetches_lanes =
-        is_large(lanes_) && (copied || lanes_.panel_stride != 0 || rows_.indices() > kTileRows);
+    // With few rows, the hardware's own prefetchers keep up with runs, and with panels in L3.
+    const bool keeps_up = lanes_.panel_stride != 0
+                              ? machine_.constants_stay_cached && rows_.indices() <= 3 * kTileRows
+                              : rows_.indices() <= kTileRows;
+    b_.prefetches_lanes = is_large(lanes_) && (copied || !keeps_up);
     b_.prefetches_rows = is_large(rows_) &&
                          rows_.indices() > std::max(kFewRows, lanes_.indices()) &&
                          rows_.runs_along_depth &&

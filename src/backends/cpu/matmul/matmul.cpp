@@ -102,6 +102,19 @@ bool fills_matrix_tiles(const Product& product) {
 
 }  // namespace
 
+Machine machine_of(const KernelRequest& request) {
+  constexpr int64_t kCachedBytes = 10 << 20;
+  // Long plans are not counted, so that building them stays linear.
+  constexpr size_t kMostBuffers = 64;
+  Machine machine{request.options.isa, request.in_slice ? 1 : request.options.nthr};
+  if (request.buffers.size() > kMostBuffers) return machine;
+  int64_t bytes = 0;
+  for (const Buffer& buffer : request.buffers)
+    bytes += buffer.data ? buffer.data->size() : buffer.bytes;
+  machine.constants_stay_cached = bytes <= kCachedBytes;
+  return machine;
+}
+
 Factor weights_factor(const Operand& weights, const ir::MatMul& op, int64_t depth,
                       int64_t columns) {
   if (op.packed_group == 0) return stored_factor(with_depth_last(weights));

@@ -6,9 +6,7 @@
 
 namespace plait::cpu::matmul {
 
-inline Machine machine_of(const KernelRequest& request) {
-  return {request.options.isa, request.in_slice ? 1 : request.options.nthr};
-}
+Machine machine_of(const KernelRequest& request);
 
 // Weights [..., K, N], or packed as `op` says, as a factor.
 Factor weights_factor(const Operand& weights, const ir::MatMul& op, int64_t depth, int64_t columns);

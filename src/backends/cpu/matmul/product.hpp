@@ -89,6 +89,7 @@ struct Machine {
   int nthr;
   // Tests set it where bf16 dot products are only emulated.
   bool prefers_bf16_pairs = isa == Isa::avx512_bf16;
+  bool constants_stay_cached = false;  // From one execution to the next.
 };
 
 KernelPtr make_product_kernel(Product product, const Machine& machine);
