@@ -77,8 +77,10 @@ class Cutter : Arrangement {
   }
 
   void choose_items() {
-    const int64_t most_panels =
-        streams_runs() || has_few_rows() ? std::max<int64_t>(8, 128 / rows_.indices()) : 4;
+    const int64_t most_panels = streams_runs() || has_few_rows()
+                                    ? std::max<int64_t>(8, 128 / rows_.indices())
+                                : b_.rows.supply == Supply::by_block && rows_.reader ? 8
+                                                                                     : 4;
     const int64_t most_rows = b_.sums_in_output || spread_ > 1 ? 1536 : 384;
     const int64_t least_lane_items = ceil_div(b_.lanes.units(), most_panels);
     const int64_t least_row_items = ceil_div(b_.rows.indices, most_rows);

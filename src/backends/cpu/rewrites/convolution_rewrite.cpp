@@ -238,10 +238,37 @@ class Rewrite {
   bool turns_image_ = false;  // Whether window_order() will ask for x channels-last.
 };
 
+// The adjoint of a strided 1 x 1 convolution is that of an unstrided one, with zeros in between.
+std::optional<Expr> as_spread_adjoint(Expr conv, Facts& facts, const Options& options) {
+  Conv op = *conv.node().as<Conv>();
+  const Dims strides = op.window.strides, ones(strides.size(), 1), zeros(strides.size(), 0);
+  if (op.direction != Conv::Direction::backward_data || strides == ones ||
+      kernel_of(conv.arg(1)) != ones || op.window.pads_begin != zeros ||
+      op.window.pads_end != zeros) {
+    return std::nullopt;
+  }
+  op.window.strides = ones;
+  Dims shape = conv.arg(0).shape();
+  shape[1] = conv.extent(1);
+  const Expr dense = make(op, {conv.arg(0), conv.arg(1)}, conv.dtype(), shape);
+  Expr result = Rewrite(dense, facts).result(options);
+  for (int axis = conv.rank() - 1; axis >= 2; --axis) {
+    Dims split = shape = result.shape();
+    split.insert(split.begin() + axis + 1, 1);
+    shape[axis] *= strides[axis - 2];
+    result = reshape(padded(reshape(result, split), axis + 1, 0, strides[axis - 2] - 1), shape);
+    result = slice(result, axis, 0, conv.extent(axis));
+  }
+  return result;
+}
+
 }  // namespace
 
 Expr specialised_convolution(Expr conv, Facts& facts, const Options& options) {
-  return Rewrite(conv, facts).result(options);
+  const bool planar = facts.inner_axis(conv) != 1;
+  const std::optional<Expr> spread =
+      planar ? as_spread_adjoint(conv, facts, options) : std::nullopt;
+  return spread ? *spread : Rewrite(conv, facts).result(options);
 }
 
 }  // namespace plait::cpu
