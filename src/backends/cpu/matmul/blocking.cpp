@@ -47,7 +47,7 @@ class Cutter : Arrangement {
   bool streams_runs() const {
     return rows_.indices() <= 4 * kFewRows && !lanes_.runs_along_depth &&
            lanes_.panel_stride == 0 && lanes_.has_matrix_strides &&
-           stored_bytes(lanes_) > kPrefetchedBytes;
+           stored_bytes(lanes_) > (rows_.indices() > kFewRows ? 8 : 1) * kPrefetchedBytes;
   }
   static int64_t stored_bytes(const Factor& factor) {
     return bytes_of(factor.memory.dtype, factor.indices() * factor.depth());
@@ -138,9 +138,9 @@ class Cutter : Arrangement {
     int64_t most_steps = 0;
     b_.block_lanes = item_lanes;
     if (streams_runs()) {
-      const bool one_strip = rows_.indices() <= kTileRows;
-      if (copied) b_.block_lanes = std::min(item_lanes, one_strip ? 4 * panel : panel);
-      most_steps = copied ? (one_strip ? 16 : 128) : (one_strip ? 32 : 64);
+      const bool wide = copied ? rows_.indices() <= kTileRows : rows_.indices() <= kTileRows / 2;
+      if (copied || !wide) b_.block_lanes = std::min(item_lanes, wide ? 4 * panel : panel);
+      most_steps = wide ? (copied ? 16 : 32) : 128;
     } else if (has_few_rows() && spread_ == 1 && lanes_.has_matrix_strides) {
       b_.block_lanes = std::min(item_lanes, panel);
       most_steps = copied ? 2 * kL1Bytes / kPanelBytes : rows_.indices() <= kTileRows ? 4096 : 512;
@@ -193,7 +193,7 @@ class Cutter : Arrangement {
     // With few rows, the hardware's own prefetchers keep up with runs, and with panels in L3.
     const bool keeps_up = lanes_.panel_stride != 0
                               ? machine_.constants_stay_cached && rows_.indices() <= 3 * kTileRows
-                              : rows_.indices() <= kTileRows;
+                              : rows_.indices() <= kTileRows / 2;
     b_.prefetches_lanes = is_large(lanes_) && (copied || !keeps_up);
     b_.prefetches_rows = is_large(rows_) &&
                          rows_.indices() > std::max(kFewRows, lanes_.indices()) &&

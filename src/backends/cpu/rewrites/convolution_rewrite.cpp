@@ -16,6 +16,7 @@ using ir::Expr;
 
 // With fewer outputs in a group, gathering the windows costs more than multiplying them.
 constexpr int64_t kLeastGroupOutputs = 4, kLeastChannelsLastOutputs = 16;
+constexpr int64_t kLeastTileInputs = 16;  // Fewer channels leave the tiles of AMX mostly empty.
 
 class Rewrite {
  public:
@@ -36,8 +37,8 @@ class Rewrite {
                                                                    : kLeastGroupOutputs);
     x_ = match_quantised(conv_.arg(0)).value_or(unquantised(conv_.arg(0)));
     w_ = match_quantised(conv_.arg(1)).value_or(unquantised(conv_.arg(1)));
-    const bool on_amx =
-        !depthwise && w_.codes.dtype() == DType::bf16 && onednn::has_amx(options.isa);
+    const bool on_amx = inputs >= kLeastTileInputs && w_.codes.dtype() == DType::bf16 &&
+                        onednn::has_amx(options.isa);
     if (!forward || on_amx || (narrow && bits_of(w_.codes.dtype()) > 8)) return on_library();
 
     op_.kernel = kernel_of(conv_.arg(1));
