@@ -161,6 +161,23 @@ TEST_CASE("weights that are stored packed are used where they lie") {
   CHECK(difference(run(plan, inputs), expected, 1e-5).empty());
 }
 
+TEST_CASE("packed and quantised weights survive an MLP being cut into row blocks") {
+  const int kind = GENERATE(0, 1, 2);
+  Draws draws(1);
+  ir::Graph graph;
+  const auto weights = [&](int64_t depth, int64_t columns) {
+    if (kind == 0) return draws.constant(graph, {depth, columns});
+    const Dims groups = {kind == 1 ? 1 : depth / 16, 1, columns};
+    const Expr codes = draws.constant(graph, {groups[0], depth / groups[0], columns}, DType::s8);
+    return reshape(cast(codes, DType::f32) * draws.constant(graph, groups), {depth, columns});
+  };
+  const Expr x = cast(add_input(graph, {4, 512, 32}, DType::s8), DType::f32) * 0.5;
+  const Expr hidden = maximum(matmul(x, weights(32, 256)), 0.0);
+  add_output(matmul(hidden, weights(256, 48)));
+  const Plan plan = check_against_reference(graph, 1e-5, {.nthr = 1});
+  if (kind == 0) CHECK(plan.steps.back().kind == StepReport::Kind::decomposed);
+}
+
 TEST_CASE("the bf16 dot-product path matches the reference, natively or emulated") {
   for (int seed = 0; seed < case_count(60); ++seed) {
     CAPTURE(seed);
