@@ -30,8 +30,14 @@ StepReport::Kind kind_of(const Step& step) {
   return fused ? StepReport::Kind::fused : StepReport::Kind::single;
 }
 
-StepReport report(const Step& step, const std::unordered_map<int, std::string>& notes) {
+StepReport report(const Step& step, const Remarks& remarks) {
+  const auto& [notes, absorbed] = remarks;
   StepReport result{kind_of(step), describe(step), step.note, step.stage, step.origins};
+  for (const int origin : step.origins) {
+    const auto found = absorbed.find(origin);
+    if (found == absorbed.end()) continue;
+    result.origins.insert(result.origins.end(), found->second.begin(), found->second.end());
+  }
   std::ranges::sort(result.origins);
   result.origins.erase(std::ranges::unique(result.origins).begin(), result.origins.end());
   for (const int origin : result.origins) {
@@ -45,7 +51,7 @@ StepReport report(const Step& step, const std::unordered_map<int, std::string>& 
 Plan compile(ir::Graph graph, const Options& options, const Toolchain& toolchain) {
   require(options.nthr >= 1 && options.nthr <= kMaxThreads, "nthr is ", options.nthr,
           ", but must be from 1 to ", kMaxThreads);
-  const auto notes = optimise(graph, options, toolchain);
+  const Remarks remarks = optimise(graph, options, toolchain);
   Schedule schedule = make_steps(graph, options, toolchain.target);
   const int64_t budget = toolchain.target.slice_budget_bytes();
   if (options.fuse && budget > 0) decompose(schedule, options, budget);
@@ -53,7 +59,7 @@ Plan compile(ir::Graph graph, const Options& options, const Toolchain& toolchain
 
   Plan plan{options, std::move(graph.inputs), std::move(graph.outputs), std::move(graph.origins)};
   plan.steps.reserve(schedule.steps.size());
-  for (const Step& step : schedule.steps) plan.steps.push_back(report(step, notes));
+  for (const Step& step : schedule.steps) plan.steps.push_back(report(step, remarks));
   for (const Buffer& buffer : schedule.buffers) {
     if (buffer.data) plan.constants.push_back(buffer.data);
   }

@@ -1,6 +1,7 @@
 // The path from core IR to a plan.
 #pragma once
 
+#include "compiler/remarks.hpp"
 #include "runtime/plan.hpp"
 
 namespace plait::compiler {
@@ -13,9 +14,7 @@ struct Toolchain {
 };
 
 // Canonicalises, matches patterns, lets the back end specialise and folds constants.
-// Returns a note for each origin at which a pattern was considered and not used.
-std::unordered_map<int, std::string> optimise(ir::Graph& graph, const Options& options,
-                                              const Toolchain& toolchain);
+Remarks optimise(ir::Graph& graph, const Options& options, const Toolchain& toolchain);
 
 Plan compile(ir::Graph graph, const Options& options, const Toolchain& toolchain);
 

@@ -9,19 +9,18 @@
 
 namespace plait::compiler {
 
-std::unordered_map<int, std::string> optimise(ir::Graph& graph, const Options& options,
-                                              const Toolchain& toolchain) {
-  std::unordered_map<int, std::string> notes;
+Remarks optimise(ir::Graph& graph, const Options& options, const Toolchain& toolchain) {
+  Remarks remarks;
   graph.tidy();
   canonicalise(graph);
-  fuse_attention(graph, options, toolchain.target, notes);
+  fuse_attention(graph, options, toolchain.target, remarks);
   ir::expand_composites(graph);
   choose_resize_inputs(graph);
   toolchain.target.specialise(graph, options);
   graph.tidy();
   fold_constants(graph, options, toolchain);
   if (options.fuse) prepare_loops(graph);
-  return notes;
+  return remarks;
 }
 
 }  // namespace plait::compiler

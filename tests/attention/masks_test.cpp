@@ -140,6 +140,13 @@ TEST_CASE("keys past the valid length are never read") {
   }
 }
 
+TEST_CASE("scores that rise steeply from tile to tile do not overflow") {
+  for (const double slope : {0.1, 3.0}) {
+    Spelling s({1, 1, 70, 400, 8});
+    check_fused(s.finish(s.scores + cast(s.column, DType::f32) * slope), {}, {2e-4});
+  }
+}
+
 TEST_CASE("huge scores stay finite, and a NaN stays in its own row") {
   for (const Sizes& sizes : kEachKernel) {
     Spelling s(sizes);

@@ -66,6 +66,16 @@ TEST_CASE("heads folded into the rows of the products are fused") {
   check_fused(graph);
 }
 
+TEST_CASE("the fused step lists every op that it computes") {
+  Spelling s({});
+  s.graph.origins.resize(3);
+  s.graph.current_origin = 1;
+  const Expr weights = softmax(s.scores, -1);
+  s.graph.current_origin = 2;
+  add_output(matmul(weights, s.v));
+  CHECK(compile_for_cpu(s.graph).steps.at(0).origins == std::vector{0, 1, 2});
+}
+
 TEST_CASE("a second product may be added to the scores") {
   Spelling s({});
   const Expr positions = matmul(s.q, s.input({24, 45}));

@@ -42,6 +42,26 @@ std::optional<Expr> spelled_softmax(Expr y) {
   return ir::with_type(ir::softmax(shifted.arg(0), std::countr_zero(axes)), y.dtype());
 }
 
+// The origins of what lies between the match's results and its op's arguments.
+void add_absorbed(const Match& match, std::vector<int>& origins) {
+  const ir::Graph& graph = match.op.graph();
+  std::unordered_set<ir::NodeId> seen;
+  for (ir::NodeId id : match.op.node().args) {
+    while (ir::is_view(graph[id].op)) id = graph[id].args[0];
+    seen.insert(id);
+  }
+  std::vector<ir::NodeId> stack;
+  for (const auto& [old, replacement] : match.replacements) stack.push_back(old.id());
+  while (!stack.empty()) {
+    const ir::Node& node = graph[stack.back()];
+    const bool is_new = seen.insert(stack.back()).second;
+    stack.pop_back();
+    if (!is_new || ir::is_source(node.op)) continue;
+    if (node.origin >= 0 && !ir::is_view(node.op)) origins.push_back(node.origin);
+    stack.insert(stack.end(), node.args.begin(), node.args.end());
+  }
+}
+
 // Returns whether the graph has anything that attention could be built round.
 bool restore_softmaxes(ir::Graph& graph) {
   bool restored = false, has_product = false, has_exponential = false;
@@ -85,7 +105,7 @@ void require_acyclic(const Match& match) {
 }  // namespace attention
 
 void fuse_attention(ir::Graph& graph, const Options& options, const Backend& target,
-                    std::unordered_map<int, std::string>& notes) {
+                    Remarks& remarks) {
   using namespace attention;
   if (!options.fuse || !restore_softmaxes(graph)) return;
   const Uses uses(graph);
@@ -104,6 +124,7 @@ void fuse_attention(ir::Graph& graph, const Options& options, const Backend& tar
         if (replaced.contains(old.id())) reason = "it overlaps another attention";
       }
       if (reason.empty()) {
+        add_absorbed(*match, remarks.absorbed[origin]);
         for (const auto& [old, replacement] : match->replacements) {
           graph.replace(old.id(), replacement.id());
           replaced.insert(old.id());
@@ -113,7 +134,7 @@ void fuse_attention(ir::Graph& graph, const Options& options, const Backend& tar
     } catch (const Declined& declined) {
       reason = declined.reason;
     }
-    notes[origin] = "not fused as attention: " + reason;
+    remarks.notes[origin] = "not fused as attention: " + reason;
     return false;
   };
 

@@ -65,12 +65,12 @@ bool KvOperand::match_dequantisation(Placed at) {
   if (rounds) at = axes_.base({at.value.arg(0), at.order});
   const auto is_data = [&](Expr x) { return !x.node().as<ir::Broadcast>(); };
   Placed scale{ir::literal(graph, 1, DType::f32)}, zero_point{ir::literal(graph, 0, DType::f32)};
-  if (applies(at.value, Fn::mul)) {
+  if (applies(at.value, Fn::mul) && is_real(at.value.dtype())) {
     const int data = is_data(at.value.arg(0)) ? 0 : 1;
     scale = uncast(axes_, {at.value.arg(1 - data), at.order});
     at = stored_operand(axes_, {at.value.arg(data), at.order}, nullptr);
   }
-  if (applies(at.value, Fn::sub)) {
+  if (applies(at.value, Fn::sub) && is_real(at.value.dtype())) {
     zero_point = uncast(axes_, {at.value.arg(1), at.order});
     at.value = at.value.arg(0);
   }

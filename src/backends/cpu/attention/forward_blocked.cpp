@@ -15,9 +15,13 @@ class BlockedForward final : public Forward {
   BlockedForward(const ForwardProblem& problem, const KernelRequest& request)
       : Forward(problem, request, true), width_(kBlockVectors * simd.lanes) {
     const int64_t keys = geometry.keys;
-    tile_keys_ = whole_rows_ || keys <= kTileKeys * 3 / 2
-                     ? keys
-                     : round_up(ceil_div(keys, ceil_div(keys, kTileKeys)), 16);
+    if (whole_rows_ || keys <= kTileKeys * 3 / 2) {
+      tile_keys_ = keys;
+    } else if (modifier_.has_mask_matrix()) {
+      tile_keys_ = kMaxBlockRows;  // A causal mask then cuts through only one tile of each block.
+    } else {
+      tile_keys_ = round_up(ceil_div(keys, ceil_div(keys, kTileKeys)), 16);
+    }
     block_floats_ = (k.depth() + v.depth()) * width_;
     const int64_t spare_blocks = geometry.units * geometry.blocks / (8 * request.options.nthr);
     const int64_t most = std::min({k.has_rows_of(DType::f32) ? kMaxItemBlocks / 2 : kMaxItemBlocks,

@@ -16,6 +16,10 @@ bool is_scale(const Stage& stage) {
   return stage.kind == Kind::multiply || stage.kind == Kind::divide;
 }
 
+bool reads_tensor(const Stage& stage) {
+  return stage.kind == Kind::add || stage.kind == Kind::mask;
+}
+
 // Whether a scale keeps the order of scores, and is safe to invert.
 bool is_deferrable(float scale) { return scale > 1e-18f && scale < 1e18f; }
 
@@ -62,9 +66,15 @@ void Modifier::reserve(int64_t rows, int64_t stride, Carver& slot) {
 
 bool Modifier::only_scales() const { return std::ranges::all_of(stages_, is_scale); }
 
+bool Modifier::has_mask_matrix() const {
+  return std::ranges::any_of(stages_, [&](const Stage& stage) {
+    return reads_tensor(stage) && inputs_[stage.input].strides[geometry_.row_axis] != 0;
+  });
+}
+
 void Modifier::announce(Site& site, Span rows, Span keys, Lookahead& ahead) const {
   for (const Stage& stage : stages_) {
-    if (stage.kind != Kind::add && stage.kind != Kind::mask) continue;
+    if (!reads_tensor(stage)) continue;
     const Operand& mask = inputs_[stage.input];
     // A small mask that the unit before this one also read is still in the cache.
     const int axis = geometry_.inner_unit_axis;
@@ -186,7 +196,7 @@ Survey Modifier::Bound::survey(const Patch& patch, const KeyRanges& ranges) cons
       }
       idle = inside != 0;
       if (outside) level = values_[i];
-    } else if (stage.kind == Kind::add || stage.kind == Kind::mask) {
+    } else if (reads_tensor(stage)) {
       const std::optional<double> constant = constant_in(modifier_.inputs_[stage.input], patch);
       if (!constant) continue;
       idle = stage.kind == Kind::add ? *constant == 0 : (*constant != 0) == stage.keep;

@@ -36,6 +36,8 @@ class Modifier {
   bool empty() const { return stages_.empty(); }
   bool is_linear() const { return attention::is_linear(stages_); }
   bool only_scales() const;
+  // Whether a tensor gives each query its own mask.
+  bool has_mask_matrix() const;
   void announce(Site& site, Span rows, Span keys, Lookahead& ahead) const;
 
   // The modifier within one unit, with its run-time scalars read.

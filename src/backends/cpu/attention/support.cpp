@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "backends/cpu/attention/attention.hpp"
+#include "backends/cpu/onednn/library.hpp"
 #include "base/text.hpp"
 
 namespace plait::cpu {
@@ -11,10 +12,6 @@ namespace {
 
 // Programs that need whole rows of probabilities hold a block of them in the second cache.
 constexpr int64_t kMaxWholeRow = 4096;
-
-bool has_amx(Isa isa) {
-  return isa == Isa::avx512_bf16 && (hwy::SupportedTargets() & HWY_AVX3_SPR) != 0;
-}
 
 bool applies_any(const LoopProgram& program, Fn fn) {
   return std::ranges::any_of(program.code, [&](const Instruction& step) {
@@ -27,7 +24,7 @@ bool applies_any(const LoopProgram& program, Fn fn) {
 // Intel's dot product is no faster than its f32 multiply-add; AMD's is twice as fast.
 bool prefers_pairs(const Options& options) {
   return options.attention == Options::Attention::fused_in_pairs ||
-         (options.isa == Isa::avx512_bf16 && !has_amx(options.isa));
+         (options.isa == Isa::avx512_bf16 && (hwy::SupportedTargets() & HWY_AVX3_SPR) == 0);
 }
 
 std::string attention_declines(const ir::Graph& graph, ir::NodeId id, const Options& options) {
@@ -41,8 +38,8 @@ std::string attention_declines(const ir::Graph& graph, ir::NodeId id, const Opti
                 kMaxWholeRow);
   }
   const bool skips_tiles = applies_any(op->modifier, Fn::select);
-  if (op->bf16_products && has_amx(options.isa) && !skips_tiles && op->weights.code.empty() &&
-      !op->k_groups && !op->v_groups && queries >= 128 && keys >= 128) {
+  if (op->bf16_products && onednn::has_amx(options.isa) && !skips_tiles &&
+      op->weights.code.empty() && !op->k_groups && !op->v_groups && queries >= 128 && keys >= 128) {
     return "AMX multiplies unmasked bf16 of this size faster in separate products";
   }
   return {};

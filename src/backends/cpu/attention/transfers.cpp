@@ -121,7 +121,32 @@ void FetchColumns(const Strided& from, const Tile& to) {
   }
 }
 
+void Fetch(const Strided& from, const Tile& to);
+
+template <DType kType>
+void FetchNibbles(const Strided& from, const Tile& to) {
+  const int64_t whole = to.lanes / kLanes * kLanes;
+  for (int64_t r = 0; r < to.rows; ++r) {
+    for (int64_t i = 0; i < whole; i += kLanes) {
+      hn::StoreU(LoadNibblesF32<kType>(from.base + Moved(from, r, i).offset / 2), DF(),
+                 to.row(r) + i);
+    }
+  }
+  Fetch(Moved(from, 0, whole), {to.data + whole, to.stride, to.rows, to.lanes - whole});
+}
+
 void Fetch(const Strided& from, const Tile& to) {
+  // Short rows that follow each other, such as each key's few scales, make one long row.
+  const int64_t step = to.lanes == 1 ? from.row_stride : from.lane_stride;
+  if (to.rows > 1 && to.stride == to.lanes && from.row_stride == to.lanes * step) {
+    return Fetch({from.base, from.dtype, from.offset, 0, step},
+                 {to.data, 0, 1, to.rows * to.lanes});
+  }
+  if (bits_of(from.dtype) == 4 && from.lane_stride == 1 && to.lanes >= kLanes &&
+      (from.offset | from.row_stride) % 2 == 0) {
+    return from.dtype == DType::s4 ? FetchNibbles<DType::s4>(from, to)
+                                   : FetchNibbles<DType::u4>(from, to);
+  }
   const bool contiguous = from.lane_stride == 1 || to.lanes == 1;
   if (contiguous || from.lane_stride == 0 || from.row_stride == 1) {
     const auto vectorised = [&]<DType kType>(Type<kType>) HWY_ATTR {
