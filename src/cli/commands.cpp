@@ -164,8 +164,10 @@ int compile_command(const Arguments& arguments) {
   refuse_to_overwrite(arguments.artifact, {arguments.weights, precompiled ? "" : arguments.graph});
   const TensorSource weights(arguments.weights, 0);
   Graph graph = Graph::load(arguments.graph);
-  Options options = options_of(arguments, true);
+  const Options options = options_of(arguments, true);
   if (!arguments.weights.empty()) {
+    if (precompiled)
+      throw Error(PLAIT_INVALID_INPUT, "--weights needs a JSON graph, not an artifact");
     const std::vector<std::string> unused = weights.other_keys(graph, graph.inputs());
     const size_t inputs_before = graph.inputs().size();
     bind_data(graph, weights, [](const plait_tensor_desc& tensor, const TensorSource& source) {
@@ -179,9 +181,8 @@ int compile_command(const Arguments& arguments) {
                    in_quotes(key).c_str());
     }
   }
-  Plan plan = precompiled && arguments.weights.empty()
-                  ? Plan::load(arguments.graph, runtime).replan(options, runtime)
-                  : compile(graph, options, runtime);
+  Plan plan = precompiled ? Plan::load(arguments.graph, runtime).replan(options, runtime)
+                          : compile(graph, options, runtime);
   if (!arguments.dimensions.empty())
     plan = bind_dimensions(std::move(plan), arguments, weights, runtime);
   plan.save(arguments.artifact);

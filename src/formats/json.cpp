@@ -32,7 +32,10 @@ class Builder {
   bool number_integer(int64_t value) { return scalar(value); }
   bool number_unsigned(uint64_t value) { return scalar(value); }
   bool number_float(double value, const std::string& /*text*/) { return scalar(value); }
-  bool string(std::string& value) { return scalar(value); }
+  bool string(std::string& value) {
+    std::ranges::replace(value, '\0', '?');  // It would end a name, or a message, in C.
+    return scalar(value);
+  }
   bool binary(Json::binary_t& /*value*/) { return false; }
   bool start_object(size_t /*size*/) { return open(Json::value_t::object); }
   bool start_array(size_t /*size*/) { return open(Json::value_t::array); }
@@ -139,7 +142,9 @@ const Json& member(const Json& object, std::string_view key) {
 int64_t as_integer(const Json& value, std::string_view what) {
   if (value.is_number_float()) {
     const auto real = value.get<double>();
-    if (real == std::trunc(real) && std::abs(real) < 0x1p53) return static_cast<int64_t>(real);
+    // -2^63 is oneDNN's unknown, after a tool that holds numbers as doubles.
+    const bool exact = std::abs(real) < 0x1p53 || real == -0x1p63;
+    if (exact && real == std::trunc(real)) return static_cast<int64_t>(real);
   } else if (value.is_number_unsigned() ? value.get<uint64_t>() <= INT64_MAX : value.is_number()) {
     return value.get<int64_t>();
   }

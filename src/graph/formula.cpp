@@ -7,6 +7,12 @@
 
 namespace plait::graph {
 
+static bool in_word(unsigned char c) { return std::isalnum(c) || c == '_' || c >= 0x80; }
+
+bool Formula::is_name(std::string_view word) {
+  return !word.empty() && (word[0] < '0' || word[0] > '9') && std::ranges::all_of(word, in_word);
+}
+
 class Formula::Parser {
  public:
   explicit Parser(Formula& formula) : formula_(formula), rest_(formula.text_) {}
@@ -77,10 +83,9 @@ class Formula::Parser {
       sum();
       return expect(take(")"), "')'");
     }
-    const auto in_word = [](unsigned char c) { return std::isalnum(c) || c == '_' || c >= 0x80; };
     const std::string_view word(rest_.begin(), std::ranges::find_if_not(rest_, in_word));
     expect(!word.empty(), "a number or a name");
-    if (word[0] >= '0' && word[0] <= '9') {
+    if (!is_name(word)) {
       int64_t number = 0;
       const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), number);
       expect(error == std::errc() && end == word.data() + word.size(), "a 64-bit integer");
@@ -95,11 +100,12 @@ class Formula::Parser {
 
   // The capitals are SymPy's, and so PyTorch's.
   void call(std::string_view function) {
-    static const std::map<std::string_view, Action> kFunctions = {
-        {"min", Action::min}, {"Min", Action::min}, {"max", Action::max},
-        {"Max", Action::max}, {"Mod", Action::mod}, {"PythonMod", Action::mod}};
-    const auto found = kFunctions.find(function);
-    expect(found != kFunctions.end(), "min or max before the bracket");
+    using Function = std::pair<std::string_view, Action>;
+    static constexpr Function kFunctions[] = {{"min", Action::min}, {"Min", Action::min},
+                                              {"max", Action::max}, {"Max", Action::max},
+                                              {"Mod", Action::mod}, {"PythonMod", Action::mod}};
+    const auto* found = std::ranges::find(kFunctions, function, &Function::first);
+    expect(found != std::end(kFunctions), "min or max before the bracket");
     sum();
     while (take(",")) {
       sum();

@@ -15,6 +15,8 @@ class Formula {
   // Throws an Error that quotes `text` and says what is wrong with it.
   explicit Formula(std::string text);
 
+  static bool is_name(std::string_view word);
+
   const std::string& text() const { return text_; }
   // The dimensions that it mentions, in order, with repeats.
   const std::vector<std::string>& names() const { return names_; }

@@ -75,8 +75,8 @@ void Source::add_op(Op op, Formulas its_formulas) {
 }
 
 void Source::add_dimension(Dimension dimension) {
-  require(Formula(dimension.name).names() == std::vector{dimension.name}, "'", dimension.name,
-          "' cannot be the name of a dimension");
+  require(Formula::is_name(dimension.name), "a dimension cannot be named '", dimension.name,
+          "': a name has letters, digits and underscores, and does not start with a digit");
   require(dimension.min <= dimension.example && dimension.example <= dimension.max, "dimension '",
           dimension.name, "': its example value ", dimension.example, " is not from ",
           dimension.min, " to ", dimension.max);

@@ -52,7 +52,8 @@ TEST_CASE("Other spellings of a graph file give the same result") {
   for (const std::string& variant :
        {"\xEF\xBB\xBF" + std::string(kDump), replaced(kDump, "\n", "\r\n"), reordered.dump(),
         replaced(kDump, "\"value\": 1}", "\"value\": true}"), replaced(kDump, "inf}", "Infinity}"),
-        replaced(kDump, "[2, 3]", "[2.0, 3.0]"), replaced(kDump, "product", "積 \\\"inf\\\""),
+        replaced(kDump, "[2, 3]", "[2.0, 3.0]"), replaced(kDump, "775808", "776000"),
+        replaced(kDump, "product", "積 \\\"inf\\\""),
         replaced(kDump, "\"id\"", "\"extra\": {\"graph\": [null]}, \"id\""),
         replaced(kDump, R"({"type": "bool", "value": 1})", "true")}) {
     CAPTURE(variant);
