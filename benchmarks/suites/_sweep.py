@@ -7,9 +7,10 @@ from functools import partial
 from typing import Any
 
 import torch
-from harness import GraphBuilder
 from torch import Tensor
 from torch.nn import functional
+
+from harness import GraphBuilder
 
 NAMES = {
     torch.float32: "f32",

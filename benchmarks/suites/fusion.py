@@ -9,13 +9,13 @@ from harness import GraphBuilder, Limits, OneDnn, Plait, Table, Work, race
 
 
 def rms_norm(rows: int, width: int) -> tuple[GraphBuilder, Work]:
-    """A residual add and an RMS norm, spelled as eight ops."""
+    """A residual add and an RMS norm, spelled op by op."""
     graph = GraphBuilder()
     x = graph.op("Add", [graph.tensor("f32", [rows, width]), graph.tensor("f32", [rows, width])])
     column = graph.tensor("f32", [rows, 1])
     mean = graph.op("ReduceMean", [graph.op("Square", [x])], column, axes=[1], keep_dims=True)
     root = graph.op("Sqrt", [graph.op("Add", [mean, graph.tensor("f32", [1], "constant")])])
-    scaled = graph.op("Multiply", [x, graph.op("Reciprocal", [root])])
+    scaled = graph.op("Divide", [x, root])
     graph.op("Multiply", [scaled, graph.tensor("f32", [width], "constant")])
     return graph, Work(bytes=3 * 4 * rows * width)
 

@@ -15,12 +15,15 @@ LinesKernel::LinesKernel(std::string name, std::vector<Operand> operands, int ax
   outer_axes_ = axis_order(output.strides);
   std::erase_if(outer_axes_,
                 [&](int64_t other) { return other != axis && output.shape[other] == 1; });
-  if (outer_axes_.back() != axis) {
+  // Short lines are taken side by side, to share the cost of finding them.
+  constexpr int64_t kShortLine = 48;
+  const bool is_fastest = outer_axes_.back() == axis;
+  std::erase(outer_axes_, axis);
+  if (!outer_axes_.empty() && (!is_fastest || output.shape[axis] < kShortLine)) {
     inner_axis_ = static_cast<int>(outer_axes_.back());
     width_ = output.shape[inner_axis_];
     outer_axes_.pop_back();
   }
-  std::erase(outer_axes_, axis);
 
   constexpr int64_t kBlockElements = 4096, kNarrowest = 64, kItemsPerThread = 8;
   const int64_t length = output.shape[axis], total = element_count(output.shape);

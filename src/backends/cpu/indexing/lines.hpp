@@ -8,8 +8,9 @@
 
 namespace plait::cpu {
 
-// Sees operands as [outer..., axis, inner], where inner is the output's fastest other axis if that
-// is faster than the axis itself. An item is a range of blocks: one outer index and a few inner.
+// Sees operands as [outer..., axis, inner], where inner is the output's fastest other axis, unless
+// the axis itself is faster and long. An item is a range of blocks: one outer index and a few
+// inner.
 class LinesKernel : public Kernel {
  public:
   void run(int phase, int64_t item, const Frame& frame) const final;

@@ -50,8 +50,9 @@ int TileAssembler::new_register(Varies varies, int64_t element_bytes, bool trans
   int64_t rows = varies & kByRow ? tiling_.max_rows : 1;
   int64_t lanes = varies & kByLane ? tiling_.max_lanes : 1;
   if (transposed) std::swap(rows, lanes);
-  // Rows are packed, so that an op on a whole tile can treat it as one row.
-  const int64_t row_step = lanes * element_bytes;
+  // Short rows are packed, so that an op can treat a whole tile as one row. Long ones are aligned.
+  constexpr int64_t kLongRow = 128;
+  const int64_t row_step = round_up(lanes, lanes > kLongRow ? 16 : 1) * element_bytes;
   listing_.registers.push_back(
       {round_up(rows * row_step, 64), varies & kByRow ? row_step : 0, list_});
   return listing_.code.source_place + static_cast<int>(listing_.registers.size());

@@ -16,9 +16,11 @@ HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::HWY_NAMESPACE {
 namespace {
 
-// The eight vectors follow each other in a row, or lie in eight rows; what is left goes one by one.
-enum Cover : uint8_t { kAlong, kAcross, kSingle };
+// The eight vectors follow each other in a row, in its ragged end, or lie in eight rows. What is
+// left goes one by one.
+enum Cover : uint8_t { kAlong, kRagged, kAcross, kSingle };
 constexpr int kVectors = 8;
+constexpr int64_t kStretch = kVectors * kLanes;
 constexpr bool kMasksAreFree = HWY_TARGET <= HWY_AVX3;
 
 // Where the vectors that are being worked on start, and how many of their lanes count.
@@ -44,20 +46,24 @@ class Access {
       return LoadF32<kType>(from);
     } else if constexpr (kType == DType::f32) {
       // The spare lanes hold 1, which no function sends down its slow path.
-      return hn::LoadNOr(Splat(1.0f), DF(), from, count_);
+      return hn::LoadNOr(Splat(1.0f), DF(), from, Count(v));
     } else {
-      return LoadF32<kType>(from, count_);
+      return LoadF32<kType>(from, Count(v));
     }
   }
 
   HWY_INLINE void Store(VF value, int v) const {
     void* to = vectors_.row<void>(v);
-    kMasked ? StoreF32<kType>(value, to, count_) : StoreF32<kType>(value, to);
+    kMasked ? StoreF32<kType>(value, to, Count(v)) : StoreF32<kType>(value, to);
   }
 
  private:
+  HWY_INLINE int64_t Count(int v) const {
+    return kCover == kRagged ? HWY_MAX(count_ - v * kLanes, 0) : count_;
+  }
+
   static constexpr int64_t kLaneBytes = kSplat ? 0 : sizeof(Storage<kType>);
-  static constexpr bool kMasked = kCover == kSingle || (kCover == kAcross && kMasksAreFree);
+  static constexpr bool kMasked = kCover == kAcross ? kMasksAreFree : kCover != kAlong;
   Place vectors_;  // Steps from one vector to the next.
   int64_t count_;
 };
@@ -98,6 +104,9 @@ HWY_INLINE VF Step(VF running, int v, const First& first, const Second& second) 
     constexpr Fn kFn = kSpec.fn;
     if constexpr (kSpec.kind == Kind::multiply_add) {
       return hn::MulAdd(a, b, c);
+    } else if constexpr ((kFn == Fn::max || kFn == Fn::min) && kSpec.splats != 0) {
+      // This way round, the test for NaN is on the number that all the vectors share.
+      return Evaluate<kFn>(b, a, c);
     } else if constexpr (kFn == Fn::pow || kFn == Fn::rem || kFn == Fn::sin || kFn == Fn::cos ||
                          kFn == Fn::log1p) {
       return Called<kFn>(a, b);
@@ -131,20 +140,30 @@ HWY_INLINE void Interpret(const Stage* stage, const Cursor& at,
 }
 
 template <Cover kCover>
-HWY_NOINLINE void Start(const TileOp& op, const Place* places, int64_t row, int64_t lane,
-                        int64_t count) {
+HWY_INLINE void Prefetch(const TileOp& op, const Cursor& at) {
   for (const auto& [place, lane_bytes, ahead] : op.prefetches) {
-    const Place& tile = places[place];
-    const Place lines{tile.at + row * tile.row_step + lane * lane_bytes + ahead,
+    const Place& tile = at.places[place];
+    const Place lines{tile.at + at.row * tile.row_step + at.lane * lane_bytes + ahead,
                       kCover == kAcross ? tile.row_step : 64};
-    const int64_t line_count = kCover == kAlong    ? kVectors * kLanes * lane_bytes / 64
-                               : kCover == kAcross ? kVectors
-                                                   : 1;
-    for (int64_t line = 0; line < line_count; ++line)
-      __builtin_prefetch(lines.row<char>(line), 0, 2);
+    const int64_t count = kCover == kAcross   ? kVectors
+                          : kCover == kSingle ? 1
+                                              : kStretch * lane_bytes / 64;
+    for (int64_t line = 0; line < count; ++line) __builtin_prefetch(lines.row<char>(line), 0, 2);
   }
-  Interpret<kCover>(op.stages.data(), {places, row, lane, count},
-                    std::make_index_sequence<kStageCount>());
+}
+
+// Covers rows [top, bottom) and lanes [left, right).
+template <Cover kCover>
+HWY_NOINLINE void Sweep(const TileOp& op, const Place* places, int64_t top, int64_t bottom,
+                        int64_t left, int64_t right) {
+  constexpr int64_t kWidth = kCover == kAlong || kCover == kRagged ? kStretch : kLanes;
+  for (int64_t row = top; row < bottom; row += kCover == kAcross ? kVectors : 1) {
+    for (int64_t lane = left; lane < right; lane += kWidth) {
+      const Cursor at{places, row, lane, HWY_MIN(kWidth, right - lane)};
+      Prefetch<kCover>(op, at);
+      Interpret<kCover>(op.stages.data(), at, std::make_index_sequence<kStageCount>());
+    }
+  }
 }
 
 bool RowsFollowEachOther(const TileOp& op, const Place* places, int64_t lanes) {
@@ -157,27 +176,23 @@ bool RowsFollowEachOther(const TileOp& op, const Place* places, int64_t lanes) {
 }
 
 void Chain(const TileOp& op, const Place* places, int64_t rows, int64_t lanes) {
-  constexpr int64_t kStretch = kVectors * kLanes;
   if (rows > 1 && lanes % kStretch != 0 && RowsFollowEachOther(op, places, lanes)) {
     lanes *= rows;
     rows = 1;
   }
   const int64_t stretched = lanes / kStretch * kStretch;
-  for (int64_t top = 0; top < rows; top += kVectors) {
-    const int64_t bottom = HWY_MIN(top + kVectors, rows);
-    for (int64_t row = top; row < bottom; ++row) {
-      for (int64_t lane = 0; lane < stretched; lane += kStretch)
-        Start<kAlong>(op, places, row, lane, kLanes);
-    }
-    for (int64_t lane = stretched; lane < lanes; lane += kLanes) {
-      const int64_t count = HWY_MIN(kLanes, lanes - lane);
-      if (bottom - top == kVectors && (kMasksAreFree || count == kLanes)) {
-        Start<kAcross>(op, places, top, lane, count);
-      } else {
-        for (int64_t row = top; row < bottom; ++row) Start<kSingle>(op, places, row, lane, count);
-      }
-    }
+  if (stretched > 0) Sweep<kAlong>(op, places, 0, rows, 0, stretched);
+  if (stretched == lanes) return;
+
+  const int64_t grouped = rows / kVectors * kVectors;
+  const int64_t right = kMasksAreFree ? lanes : lanes / kLanes * kLanes;
+  if (grouped > 0) Sweep<kAcross>(op, places, 0, grouped, stretched, right);
+  if (grouped > 0 && right < lanes) Sweep<kSingle>(op, places, 0, grouped, right, lanes);
+  if constexpr (kMasksAreFree) {
+    if (grouped < rows && lanes - stretched > 3 * kLanes)
+      return Sweep<kRagged>(op, places, grouped, rows, stretched, lanes);
   }
+  if (grouped < rows) Sweep<kSingle>(op, places, grouped, rows, stretched, lanes);
 }
 
 }  // namespace

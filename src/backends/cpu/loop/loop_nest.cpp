@@ -9,7 +9,7 @@ namespace {
 constexpr int64_t kTileElements = 1024;
 // A row up to this long is reduced whole, so that what follows needs no second pass over memory.
 constexpr int64_t kLongestWholeRow = 16384;
-constexpr int64_t kVector = 16, kRowsAtOnce = 8, kTransposedSide = 64;
+constexpr int64_t kVector = 16, kStretch = 128, kRowsAtOnce = 8, kTransposedSide = 64;
 constexpr int64_t kStreamedBytes = 24 << 20;
 
 int64_t distinct_elements(const Operand& operand) {
@@ -83,6 +83,14 @@ int choose_row_axis(const LoopNest& nest, int lane_axis) {
   return best;
 }
 
+int64_t distinct_results(const LoopNest& nest) {
+  int64_t count = 1;
+  for (int axis = 0; axis < std::ssize(nest.shape); ++axis) {
+    if (!contains(nest.tiling.reduced_axes, axis)) count *= nest.shape[axis];
+  }
+  return count;
+}
+
 // At most `most`, as even as whole multiples of `unit` allow.
 int64_t even_part(int64_t extent, int64_t most, int64_t unit) {
   return std::min(extent, round_up(ceil_div(extent, ceil_div(extent, std::max(most, unit))), unit));
@@ -107,7 +115,7 @@ LoopNest plan_nest(const Step& step) {
   }
 
   const int64_t lanes = nest.shape[tiling.lane_axis], rows = nest.shape[tiling.row_axis];
-  int64_t most_lanes = kTileElements, elements = kTileElements;
+  int64_t most_lanes = 2 * kTileElements, elements = most_lanes;
   if (turned >= 0) {
     elements = kTransposedSide * kTransposedSide;
     most_lanes = elements / std::min(rows, kTransposedSide);
@@ -117,12 +125,16 @@ LoopNest plan_nest(const Step& step) {
     elements = 3 * kTileElements;
   } else if (tiling.reduced_axes != 0) {
     // Each tile of lanes is an item of work, and its totals are updated once for all its rows.
+    const int64_t results = distinct_results(nest);
+    elements = rows <= kStretch ? std::max(4 * kTileElements, rows * kStretch) : 4 * kTileElements;
     most_lanes =
-        std::clamp(lanes / 4, std::min(4 * kVector, kTileElements / rows), kTileElements / 2);
-    if (rows <= 4 * kVector) most_lanes = std::max(most_lanes, kTileElements / rows);
-    elements = 4 * kTileElements;
+        std::min({elements / std::min(rows, kRowsAtOnce),
+                  rows <= kStretch ? elements / rows : lanes, std::max(results / 4, 4 * kVector)});
   }
-  tiling.max_lanes = even_part(lanes, most_lanes, kVector);
+  tiling.max_lanes = most_lanes >= lanes ? lanes
+                     : most_lanes < kStretch
+                         ? even_part(lanes, most_lanes, kVector)
+                         : even_part(lanes, most_lanes / kStretch * kStretch, kStretch);
   tiling.max_rows = even_part(rows, elements / tiling.max_lanes,
                               turned >= 0                            ? kVector
                               : tiling.max_lanes < kTileElements / 4 ? kRowsAtOnce
