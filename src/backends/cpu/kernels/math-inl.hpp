@@ -105,14 +105,14 @@ HWY_INLINE VF ReciprocalOfLarge(VF x) {
 
 HWY_INLINE VF Sigmoid(VF x) { return ReciprocalOfLarge(hn::Add(Exp(hn::Neg(x)), Splat(1.0f))); }
 
+// A ratio of two polynomials. By 10 it has passed 1, so large arguments give exactly 1.
 HWY_INLINE VF Tanh(VF x) {
-  const VF a = hn::Abs(x), square = hn::Mul(x, x);
-  const VF near_zero = hn::Mul(
-      a, Polynomial(square, 1.0f, -0.333329574f, 0.133209403f, -0.0526840362f, 0.0164585445f));
-  const VF e = Exp2(hn::Mul(AtMost(a, 10.0f), Splat(2.88539008f)));
-  const VF far =
-      hn::NegMulAdd(Splat(2.0f), ReciprocalOfLarge(hn::Add(e, Splat(1.0f))), Splat(1.0f));
-  return hn::CopySignToAbs(hn::IfThenElse(hn::Lt(a, Splat(0.55f)), near_zero, far), x);
+  const VF a = AtMost(hn::Abs(x), 10.0f), square = hn::Mul(a, a);
+  const VF above = hn::Mul(
+      a, Polynomial(square, 1.0f, 0.133839752f, 0.00349899006f, 2.0661163e-05f, 1.34196827e-08f));
+  const VF below =
+      Polynomial(square, 1.0f, 0.467172967f, 0.0258901835f, 0.000329102851f, 7.80467268e-07f);
+  return hn::CopySignToAbs(AtMost(hn::Div(above, below), 1.0f), x);
 }
 
 // The normal distribution's tail past a >= 0, as 2 to a polynomial: absolute error under 1e-7.

@@ -39,6 +39,10 @@ class Translator {
   TileCode run() {
     if (tiling_.one_tile) {
       assembler_.begin_once();
+      // Reductions go first, so that they do not break the chains that use them.
+      for (int id = 0; id < std::ssize(code_); ++id) {
+        if (code_[id].kind == Kind::reduce) value(id, is_integer(code_[id].dtype));
+      }
       for (int output = 0; output < std::ssize(results_); ++output) store(output);
     } else {
       const int last = std::ranges::max(facts_, {}, &Facts::pass).pass;
@@ -213,11 +217,25 @@ class Translator {
     const bool integer = is_integer(instruction.dtype);
     const int arg = instruction.args[0];
     Reduction reduction{instruction.fn, reduces_lanes()};
-    reduction.of_product = instruction.fn == Fn::add && absorbable(arg, facts_[arg].varies);
     std::vector<TileValue> values;
-    for (int i = 0; i <= reduction.of_product; ++i) {
-      const int term = reduction.of_product ? code_[arg].args[i] : arg;
+    const auto take = [&](int term) {
       values.push_back(assembler_.spread(value(term, integer), kByBoth));
+    };
+    const int left = code_[arg].args[0], right = code_[arg].args[1];
+    if (instruction.fn != Fn::add || !absorbable(arg, facts_[arg].varies)) {
+      take(arg);
+    } else if (left == right && reduction.along_lanes) {
+      // A variance then needs no stored deviations.
+      const Instruction& root = code_[left];
+      const bool centred = root.kind == Kind::apply && root.fn == Fn::sub &&
+                           !(facts_[root.args[1]].varies & kByLane);
+      reduction.terms = Reduction::squared_distances;
+      take(centred ? root.args[0] : left);
+      values.push_back(centred ? value(root.args[1], false) : assembler_.literal({}, false));
+    } else {
+      reduction.terms = Reduction::products;
+      take(left);
+      take(right);
     }
     assembler_.accumulate(
         integer ? integer_reduction_op(isa_, reduction) : reduction_op(isa_, reduction), values,

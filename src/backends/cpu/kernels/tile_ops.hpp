@@ -70,7 +70,8 @@ TileFn chain_op(Isa isa);
 struct Reduction {
   Fn fn = Fn::add;
   bool along_lanes = true;  // Or else along rows.
-  bool of_product = false;  // Sums from[0] * from[1].
+  // The last two are sums. A distance is from from[1], one number for each row, along the lanes.
+  enum Terms : uint8_t { values, products, squared_distances } terms = values;
 };
 // Combines a tile into what `to` already holds.
 TileFn reduction_op(Isa isa, Reduction reduction);

@@ -57,7 +57,7 @@ class LoopKernel final : public Kernel {
     }
 
     // Whatever fits the second-level cache is probably there.
-    constexpr int64_t kUncachedElements = 1 << 17;
+    constexpr int64_t kUncachedElements = 1 << 19;
     if (element_count(nest_.shape) >= kUncachedElements) {
       for (TileCode::Pass& pass : code_.passes) {
         add_prefetches(tiling.one_tile ? pass.once : pass.each, tiling.one_tile ? tiles_ : sweep_,

@@ -115,7 +115,11 @@ LoopNest plan_nest(const Step& step) {
   }
 
   const int64_t lanes = nest.shape[tiling.lane_axis], rows = nest.shape[tiling.row_axis];
-  int64_t most_lanes = 2 * kTileElements, elements = most_lanes;
+  // Wide integers are not chained, so each of their ops goes through a register twice the size.
+  const bool wide = std::ranges::any_of(nest.operands, [](const Operand& operand) {
+    return operand.dtype == DType::s32 || operand.dtype == DType::s64;
+  });
+  int64_t most_lanes = wide ? kTileElements / 2 : 2 * kTileElements, elements = most_lanes;
   if (turned >= 0) {
     elements = kTransposedSide * kTransposedSide;
     most_lanes = elements / std::min(rows, kTransposedSide);
