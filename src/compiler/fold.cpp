@@ -132,8 +132,12 @@ class Folder {
     AlignedBytes data = allocate_aligned(bytes);
     data[bytes - 1] = {};  // An odd count of 4-bit elements leaves half of it unwritten.
     void* const output = data.get();
-    toolchain_.host.build(std::move(schedule), options_)
-        ->run({inputs, {&output, 1}, {}, &toolchain_.runtime});
+    // The library would keep a scratchpad of its own, which here may be as large as the weights.
+    const auto executable = toolchain_.host.build(std::move(schedule), options_);
+    const int64_t needed = executable->report().scratchpad_bytes;
+    const AlignedBytes scratchpad = allocate_aligned(needed);
+    executable->run(
+        {inputs, {&output, 1}, std::span(scratchpad.get(), needed), &toolchain_.runtime});
     return adopt_blob(std::move(data), bytes);
   }
 

@@ -72,6 +72,21 @@ TEST_CASE("A loaded plan multiplies its weights where they lie, on every instruc
   }
 }
 
+TEST_CASE("Weights that are tied to an embedding, or sliced, survive being saved") {
+  Graph graph;
+  graph.add_tensor({0, PLAIT_S64, Shape{"n"}});
+  add_weights(graph, 1, {100, 48});
+  graph.add_op({0, "Gather", {1, 0}, {2}});
+  graph.add_op({1, "StaticTranspose", {1}, {3}, {{"order", Shape{1, 0}}}});
+  graph.add_op({2, "MatMul", {2, 3}, {4}});
+  graph.add_op({3, "Slice", {3}, {5}, {{"axis", 1}, {"start", 30}}});
+  graph.add_op({4, "MatMul", {2, 5}, {6}});
+  graph.add_op({5, "Slice", {3}, {7}, {{"axis", 1}, {"start", Dim("n")}}});
+  graph.add_op({6, "MatMul", {2, 7}, {8}});
+  const Plan model = compile(graph), loaded = load(model.save());
+  for (const int64_t n : {1, 20}) CHECK((run(loaded.bind({n})) == run(model.bind({n}))));
+}
+
 TEST_CASE("A cut-off, damaged or newer file gets a clear error") {
   const std::string bytes = compile(mlp(2, 4)).save();
   for (size_t at = 0; at < bytes.size(); ++at) {

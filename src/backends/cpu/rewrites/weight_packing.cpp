@@ -95,17 +95,16 @@ Expr packed_if_constant(Expr b, DType other, ir::MatMul& op, Facts& facts) {
 
 void spell_weights_packed(ir::Graph& graph) {
   Facts facts;
-  const std::vector<int> uses = graph.use_counts();
-  for (ir::NodeId id = 0; id < std::ssize(uses); ++id) {
+  for (ir::NodeId id = 0, count = graph.size(); id < count; ++id) {
     const Expr product(graph, id);
     if (!product.node().as<ir::MatMul>() || facts.is_constant(product)) continue;
     const Expr a = product.arg(0), b = product.arg(1);
     const std::optional<Expr> core = packable(b, facts);
     if (!core || element_count(core->shape()) != b.extent(-2) * b.extent(-1)) continue;
-    // Weights that are quantised, or used in another way too, are smaller stored as they are.
+    // Quantised weights are smaller stored as they are.
     Expr base = b;
-    while (is_view(base.node().op) && (base == b || uses[base.id()] == 1)) base = base.arg(0);
-    if (!base.node().as<ir::Constant>() || (base != b && uses[base.id()] > 1)) continue;
+    while (is_view(base.node().op)) base = base.arg(0);
+    if (!base.node().as<ir::Constant>()) continue;
     graph.current_origin = product.node().origin;
     const Expr matrix = reshape(*core, {b.extent(-2), b.extent(-1)});
     const Packing packing(matrix, group_of(b.dtype(), a.dtype(), {}));
