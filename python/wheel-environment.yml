@@ -5,4 +5,4 @@ channels:
 dependencies:
   - python=3.13
   - wheel
-  - patchelf
+  - patchelf>=0.18

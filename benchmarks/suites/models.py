@@ -100,7 +100,7 @@ def first_call(
         return function
 
     # Dynamo keeps what it compiles with a function's code, which the contenders must not share.
-    forward = eval("lambda *inputs: module(*inputs)", {"module": module})
+    forward: Callable[..., Any] = eval("lambda *inputs: module(*inputs)", {"module": module})
     compiled = torch.compile(forward, backend=timed, fullgraph=True, dynamic=False)
     compiled(*inputs)
     return lambda: compiled(*inputs), seconds

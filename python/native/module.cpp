@@ -198,6 +198,7 @@ void bind_plan(nb::module_& module) {
 
 void bind_functions(nb::module_& module) {
   module.def("version", plait_version);
+  module.def("check_options", [](const Settings& settings) { options_of(settings); });
   module.def("describe_array", [](nb::handle object) {
     ArrayReader reader;
     const std::optional<Array> array = reader.read(object, false);

@@ -4,10 +4,10 @@ import importlib
 from types import ModuleType
 
 from . import _native
+from ._caches import CacheStats, cache_stats, clear_cache, set_cache_capacity
 from ._graph import Formula, Graph, Partition, Value
 from ._native import Runtime, Unsupported, devices, query_device
 from ._plan import Plan, Port, load
-from ._caches import CacheStats, cache_stats, clear_cache, set_cache_capacity
 
 __all__ = [
     "CacheStats",

@@ -72,7 +72,7 @@ class Plan:
     def __call__(
         self, /, *inputs: object, out: Sequence[object] | None = None, **named: object
     ) -> list[Any]:
-        """Runs on DLPack arrays, given by position or name, without copying them or holding the GIL.
+        """Runs on DLPack arrays, given by position or name, with no copy and without the GIL.
 
         Outputs are written to `out`. Without it they are PyTorch tensors if the first input is one,
         and otherwise NumPy arrays, or plain DLPack arrays for the types that NumPy lacks.

@@ -1,13 +1,15 @@
-"""Every rule, against eager mode on PyTorch's own samples. PLAIT_OPINFO_SAMPLES raises their number."""
+"""The rules, against eager mode on PyTorch's own samples. PLAIT_OPINFO_SAMPLES sets how many."""
 
 import os
 import random
-import warnings
+from functools import partial
 from itertools import islice
 
 import pytest
 import torch
+from torch._subclasses.fake_tensor import DynamicOutputShapeException
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
 
@@ -16,30 +18,32 @@ from plait.torch._compiler import compile_graph
 from plait.torch._decompositions import decompositions
 from plait.torch._emitter import RULES
 from plait.torch._program import Settings
+from plait.torch._translation import mutates
 
 SAMPLES = int(os.environ.get("PLAIT_OPINFO_SAMPLES", "4"))
 FUNCTIONAL = """
-    adaptive_avg_pool2d adaptive_avg_pool3d avg_pool1d avg_pool2d avg_pool3d batch_norm conv1d conv2d
-    conv3d conv_transpose1d conv_transpose2d conv_transpose3d cross_entropy elu embedding gelu glu
-    group_norm hardsigmoid hardswish hardtanh layer_norm leaky_relu linear max_pool1d max_pool2d
-    max_pool3d mish mse_loss normalize pad prelu relu rms_norm scaled_dot_product_attention silu
-    softplus interpolate
+    adaptive_avg_pool2d adaptive_avg_pool3d avg_pool1d avg_pool2d avg_pool3d batch_norm conv1d
+    conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d cross_entropy elu embedding
+    gelu glu group_norm hardsigmoid hardswish hardtanh layer_norm leaky_relu linear max_pool1d
+    max_pool2d max_pool3d mish mse_loss normalize pad prelu relu rms_norm
+    scaled_dot_product_attention silu softplus interpolate
 """
-NAMES = {f"nn.functional.{name}" for name in FUNCTIONAL.split()} | set(
-    """
+METHODS = """
     __getitem__ __rpow__ __rmod__ abs add addmm addmv all amax amin any arange argmax argmin baddbmm
     bitwise_and bitwise_not bitwise_or bitwise_xor bmm cat ceil clamp clamp_max clamp_min clone
-    constant_pad_nd cos cumsum div dot eq erf exp exp2 expand expm1 fill flip float floor floor_divide
-    fmod full full_like gather ge gt index_add index_copy index_put index_select int isinf isnan le log
-    log10 log1p log2 log_softmax logical_and logical_not logical_or logical_xor logsumexp lt
-    masked_fill matmul max maximum mean min minimum mm mul mv ne neg new_full new_ones new_zeros ones
-    ones_like permute pow prod reciprocal remainder repeat reshape roll round rsqrt rsub scalar_tensor
-    scatter scatter_add select select_scatter sgn sigmoid sign sin slice slice_scatter softmax split
-    split_with_sizes sqrt squeeze stack sub sum t tan tanh transpose tril triu trunc unbind unsqueeze
-    var var_mean view where zeros zeros_like
-    """.split()
-)
+    constant_pad_nd cos cumsum div dot eq erf exp exp2 expand expm1 fill flip float floor
+    floor_divide fmod full full_like gather ge gt index_add index_copy index_put index_select int
+    isinf isnan le log log10 log1p log2 log_softmax logical_and logical_not logical_or logical_xor
+    logsumexp lt masked_fill matmul max maximum mean min minimum mm mul mv ne neg new_full new_ones
+    new_zeros ones ones_like permute pow prod reciprocal remainder repeat reshape roll round rsqrt
+    rsub scalar_tensor scatter scatter_add select select_scatter sgn sigmoid sign sin slice
+    slice_scatter softmax split split_with_sizes sqrt squeeze stack sub sum t tan tanh transpose
+    tril triu trunc unbind unsqueeze var var_mean view where zeros zeros_like
+"""
+NAMES = {*METHODS.split(), *(f"nn.functional.{name}" for name in FUNCTIONAL.split())}
 OPS = [op for op in op_db if op.name in NAMES and "cudnn" not in op.variant_test_name]
+# What some samples of those ops reach, and PyTorch runs.
+UNMAPPED = set()
 DROP_INS = {"nn.functional.interpolate": plait.torch.interpolate}
 TOLERANCES = {torch.float32: 2e-4, torch.bfloat16: 4e-2}
 
@@ -80,40 +84,38 @@ def copies(tensors):
     return [x.detach().clone().requires_grad_(x.requires_grad) for x in tensors]
 
 
+def trace(function, tensors):
+    traced = make_fx(function, decompositions(), "fake")(*copies(tensors))
+    if any(map(mutates, traced.graph.nodes)):
+        pure = torch.func.functionalize(traced)
+        traced = make_fx(pure, decompositions(), "fake")(*(x.detach() for x in copies(tensors)))
+    traced.graph.eliminate_dead_code()
+    return traced
+
+
+@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(("op", "dtype", "gradients"), list(cases()))
 def test_matches_eager(op, dtype, gradients):
-    warnings.simplefilter("ignore")
-    samples = list(islice(op.sample_inputs("cpu", dtype, requires_grad=gradients), 20 * SAMPLES))
+    samples = islice(op.sample_inputs("cpu", dtype, requires_grad=gradients), 20 * SAMPLES)
     samples = [sample for sample in samples if not sample.kwargs.get("dropout_p")]
     count = SAMPLES if dtype == torch.float32 and not gradients else SAMPLES // 2
     for sample in random.Random(0).sample(samples, min(count, len(samples))):
         function, tensors = as_function(op, sample, gradients)
-        call = DROP_INS.get(op.name, op.op)
-        # Eager mode rounds more often in bf16 than Plait does, so both are held to f32.
-        widened = [x.float() if x.dtype == torch.bfloat16 else x for x in copies(tensors)]
         candidates = [function(op.op, *copies(tensors))]
         if dtype == torch.bfloat16:
+            # Eager mode rounds more often than Plait does, so its f32 result counts too.
+            widened = [x.float() if x.dtype == dtype else x for x in copies(tensors)]
             candidates.append(function(op.op, *widened))
         try:
-            traced = make_fx(lambda *xs, f=function, c=call: f(c, *xs), decompositions(), "fake")(
-                *copies(tensors)
-            )
-        except (
-            torch._subclasses.fake_tensor.DynamicOutputShapeException,
-            torch.fx.experimental.symbolic_shapes.GuardOnDataDependentSymNode,
-        ):
+            traced = trace(partial(function, DROP_INS.get(op.name, op.op)), tensors)
+        except (DynamicOutputShapeException, GuardOnDataDependentSymNode):
             continue
-        with torch.no_grad():
-            if any(
-                getattr(getattr(n.target, "_schema", None), "is_mutable", False)
-                for n in traced.graph.nodes
-            ):
-                traced = make_fx(torch.func.functionalize(traced), decompositions(), "fake")(
-                    *(x.detach() for x in copies(tensors))
-                )
-            traced.graph.eliminate_dead_code()
+        with torch.no_grad(), plait.torch.report() as report:
             actual = compile_graph(traced, Settings(), {})(*copies(tensors))
         check(actual, candidates, TOLERANCES.get(dtype, 2e-4), sample)
+        for left in report.left_to_pytorch:
+            assert "refused" not in left.reason
+            assert "no rule" not in left.reason or left.op.split(".")[1] in UNMAPPED, left
 
 
 def check(actual, candidates, tolerance, sample):

@@ -115,25 +115,70 @@ WINDOW = {"strides": [2, 1], "pads_begin": [1, 2], "pads_end": [1, 2]}
 GROUPED = WINDOW | {"dilations": [1, 2], "groups": 2}
 IMAGE, CHANNELS = (2, 7, 6, 4), (4,)
 SPELLINGS = [
-    ("Convolution", [IMAGE, (3, 2, 2, 6), (6,)], GROUPED,
-     channels_last(lambda x, w, b: F.conv2d(x, w.permute(3, 2, 0, 1), b, (2, 1), (1, 2), (1, 2), 2))),
-    ("ConvTranspose", [IMAGE, (3, 2, 3, 4), (6,)], GROUPED | {"output_padding": [1, 0]},
-     channels_last(lambda x, w, b: F.conv_transpose2d(x, w.permute(3, 2, 0, 1), b, (2, 1), (1, 2), (1, 0), 2, (1, 2)))),
-    ("MaxPool", [IMAGE], WINDOW | {"kernel": [3, 4], "dilations": [2, 1]},
-     channels_last(lambda x: F.max_pool2d(x, (3, 4), (2, 1), (1, 2), (2, 1)))),
-    ("AvgPool", [IMAGE], WINDOW | {"kernel": [3, 4], "exclude_pad": True},
-     channels_last(lambda x: F.avg_pool2d(x, (3, 4), (2, 1), (1, 2), count_include_pad=False))),
-    ("Interpolate", [IMAGE], {"mode": "linear", "scales": [1.5, 0.5]},
-     channels_last(lambda x: F.interpolate(x, (10, 3), mode="bilinear"))),
-    ("GroupNorm", [IMAGE, CHANNELS, CHANNELS], {"groups": 2}, channels_last(lambda x, g, b: F.group_norm(x, 2, g, b))),
-    ("BatchNormInference", [IMAGE, *[CHANNELS] * 4], {"epsilon": 9.0},
-     channels_last(lambda x, g, b, m, v: F.batch_norm(x, m, v, g, b, eps=9.0))),
-    ("RMSNorm", [IMAGE, (6, 4)], {"begin_norm_axis": 2}, lambda x, g: F.rms_norm(x, (6, 4), g, 1e-5)),
-    ("MatMul", [(2, 1, 5, 3), (4, 6, 5), (6,)], {"transpose_a": True, "transpose_b": True}, lambda a, b, c: a.mT @ b.mT + c),
+    (
+        "Convolution",
+        [IMAGE, (3, 2, 2, 6), (6,)],
+        GROUPED,
+        channels_last(
+            lambda x, w, b: F.conv2d(x, w.permute(3, 2, 0, 1), b, (2, 1), (1, 2), (1, 2), 2)
+        ),
+    ),
+    (
+        "ConvTranspose",
+        [IMAGE, (3, 2, 3, 4), (6,)],
+        GROUPED | {"output_padding": [1, 0]},
+        channels_last(
+            lambda x, w, b: F.conv_transpose2d(
+                x, w.permute(3, 2, 0, 1), b, (2, 1), (1, 2), (1, 0), 2, (1, 2)
+            )
+        ),
+    ),
+    (
+        "MaxPool",
+        [IMAGE],
+        WINDOW | {"kernel": [3, 4], "dilations": [2, 1]},
+        channels_last(lambda x: F.max_pool2d(x, (3, 4), (2, 1), (1, 2), (2, 1))),
+    ),
+    (
+        "AvgPool",
+        [IMAGE],
+        WINDOW | {"kernel": [3, 4], "exclude_pad": True},
+        channels_last(lambda x: F.avg_pool2d(x, (3, 4), (2, 1), (1, 2), count_include_pad=False)),
+    ),
+    (
+        "Interpolate",
+        [IMAGE],
+        {"mode": "linear", "scales": [1.5, 0.5]},
+        channels_last(lambda x: F.interpolate(x, (10, 3), mode="bilinear")),
+    ),
+    (
+        "GroupNorm",
+        [IMAGE, CHANNELS, CHANNELS],
+        {"groups": 2},
+        channels_last(lambda x, g, b: F.group_norm(x, 2, g, b)),
+    ),
+    (
+        "BatchNormInference",
+        [IMAGE, *[CHANNELS] * 4],
+        {"epsilon": 9.0},
+        channels_last(lambda x, g, b, m, v: F.batch_norm(x, m, v, g, b, eps=9.0)),
+    ),
+    (
+        "RMSNorm",
+        [IMAGE, (6, 4)],
+        {"begin_norm_axis": 2},
+        lambda x, g: F.rms_norm(x, (6, 4), g, 1e-5),
+    ),
+    (
+        "MatMul",
+        [(2, 1, 5, 3), (4, 6, 5), (6,)],
+        {"transpose_a": True, "transpose_b": True},
+        lambda a, b, c: a.mT @ b.mT + c,
+    ),
     ("SoftMax", [IMAGE], {}, lambda x: x.softmax(1)),
     ("SquaredDifference", [IMAGE, CHANNELS], {}, lambda a, b: (a - b) ** 2),
     ("Square", [IMAGE], {}, torch.square),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize("device", ["reference", "cpu"])

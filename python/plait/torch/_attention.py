@@ -18,7 +18,7 @@ def _describe_forward(
     batch = query.shape[:-2]
     if batch[:-1] != key.shape[:-3] or batch[:-1] != value.shape[:-3] or batch[-1:] == (1,):
         heads = [torch.sym_max(query.shape[-3], key.shape[-3])] if batch else []
-        batch = (*torch.broadcast_shapes(batch[:-1], key.shape[:-3], value.shape[:-3]), *heads)  # type: ignore[no-untyped-call, assignment]
+        batch = (*torch.broadcast_shapes(batch[:-1], key.shape[:-3], value.shape[:-3]), *heads)  # type: ignore[assignment]
     shape = (*batch, query.shape[-2], value.shape[-1])
     order = rest[-1] or range(len(shape))
     result = torch.empty_permuted(shape, list(order), dtype=query.dtype, device=query.device)
@@ -31,7 +31,8 @@ def _describe_backward(query: Tensor, key: Tensor, value: Tensor, *rest: Any) ->
 
 
 _forward = Operator(
-    f"attention(Tensor query, Tensor key, Tensor value, {_COMMON}, int[] order) -> (Tensor, Tensor)",
+    f"attention(Tensor query, Tensor key, Tensor value, {_COMMON}, int[] order) "
+    "-> (Tensor, Tensor)",
     _describe_forward,
 )
 _backward = Operator(
@@ -108,7 +109,7 @@ def attend(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """`order` lays out the result, outermost axis first; if it is empty, the result is contiguous."""
+    """`order` lays out the result, outermost axis first. Empty means contiguous."""
     device_type = "cpu" if query.is_cpu else query.device.type
     if torch.is_autocast_enabled(device_type) and query.dtype in _REALS:
         dtype = torch.get_autocast_dtype(device_type)

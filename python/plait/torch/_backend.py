@@ -28,7 +28,7 @@ def backend(
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> Callable[..., Any]:
-    """Compiles a graph from Dynamo. PyTorch finds this under the name "plait"; `mode` has no effect."""
+    """Compiles a graph from Dynamo. PyTorch knows this as "plait". `mode` has no effect."""
     settings = Settings.parse(options)
     keep_layers_whole(module)
 
@@ -44,7 +44,7 @@ def backend(
 
     @torch._dynamo.disable  # type: ignore[untyped-decorator]
     def compile_backward(aten: GraphModule, inputs: Sequence[Any]) -> Any:
-        return torch._dynamo.disable(compile_plainly(aten, inputs))  # type: ignore[no-untyped-call]
+        return torch._dynamo.disable(compile_plainly(aten, inputs))
 
     compilers: dict[str, Any] = {
         "fw_compiler": compile_plainly,
@@ -92,7 +92,7 @@ def _weight_positions(
 
 
 class _Frozen:
-    """Compiles once for each set of weights, since Dynamo gives one graph to all models of a class."""
+    """Compiles for each set of weights, since Dynamo gives one graph to all models of a class."""
 
     def __init__(self, module: GraphModule, settings: Settings, positions: list[int]) -> None:
         self._compile = functools.partial(compile_graph, module, settings)

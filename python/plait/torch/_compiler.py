@@ -68,7 +68,9 @@ class _HostFunction:
         code = self._graph.python_code("self")
         scope = dict(code.globals)
         exec(code.src, scope)
-        self.function = scope["forward"].__get__(type("Attributes", (), self._attributes)())
+        self.function: Callable[..., Any] = scope["forward"].__get__(
+            type("Attributes", (), self._attributes)()
+        )
 
     def _leave(self, node: Node, reason: str | None) -> None:
         self._copy(node)
@@ -106,7 +108,7 @@ class _HostFunction:
             runner = program.compile(region.device, self._settings)
             symbols = {name: symbol for symbol, name in program.names.items()}
             dimensions = [self._read_symbol(symbols[name]) for name in runner.last_plan.dimensions]
-        except Unsupported as error:
+        except (Unsupported, ValueError) as error:  # PyTorch accepted the graph, so it can run it.
             for node in region.nodes:
                 is_op = node.target is not operator.getitem and not self._translation.is_view(node)
                 self._leave(node, f"its partition was refused: {error}" if is_op else None)

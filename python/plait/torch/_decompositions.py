@@ -51,11 +51,9 @@ def _dropout(x: Tensor, rate: float, train: bool | None) -> Any:
 
 
 def _pool_backward(axes: int, gradient: Tensor, x: Tensor, *rest: Any) -> Any:
-    return (
-        _max_pool_backward.overload(gradient, x, axes, *rest[:4])
-        if _is_native(x)
-        else NotImplemented
-    )
+    if not (x.is_cpu and _is_native(x)):
+        return NotImplemented
+    return _max_pool_backward.overload(gradient, x, axes, *rest[:4])
 
 
 @functools.cache
@@ -79,7 +77,7 @@ def _examples(node: Node, names: Sequence[str]) -> list[Any]:
 
 
 def keep_layers_whole(module: GraphModule) -> None:
-    """Calls Plait's attention and resize in a graph from Dynamo, before PyTorch picks its kernels."""
+    """Puts Plait's attention and resize in a graph from Dynamo, before PyTorch picks kernels."""
     for node in module.graph.nodes:
         result = node.meta.get("example_value")
         if node.target is F.scaled_dot_product_attention and _is_native(result):

@@ -12,7 +12,7 @@ from ._tensors import plain
 
 @dataclasses.dataclass(slots=True, eq=False)
 class Value:
-    """A tensor. A rule's arguments have a type and shape; what it makes has them only if it says so."""
+    """A tensor. A rule's arguments have a type and shape; what it makes may leave them open."""
 
     id: int
     dtype: torch.dtype | None = None
@@ -84,7 +84,7 @@ class Emitter:
     def __call__(
         self, kind: str, *inputs: Operand, dtype: torch.dtype | None = None, **attributes: Any
     ) -> Value:
-        """Adds an op. Numbers among the inputs become scalars, and attributes that are None are left out."""
+        """Adds an op. Numbers become scalar inputs, and attributes that are None are left out."""
         (output,) = self.multiple(kind, 1, *inputs, **attributes)
         output.dtype = dtype
         return output
@@ -99,8 +99,8 @@ class Emitter:
     def tensor(self, operand: Operand) -> Value:
         if isinstance(operand, Value):
             return operand
-        dtype = {bool: torch.bool, float: torch.float32}.get(type(operand), torch.int64)
-        return self.fill(operand, (), dtype)
+        whole = torch.bool if isinstance(operand, bool) else torch.int64
+        return self.fill(operand, (), torch.float32 if isinstance(operand, float) else whole)
 
     def cast(self, operand: Operand, dtype: torch.dtype) -> Value:
         if not isinstance(operand, Value):

@@ -10,8 +10,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
 from torch.utils import _pytree as pytree
 
-from .. import Plan, Unsupported
-from .._plan import as_runtime
+from .. import Plan, Unsupported, load
 from ._decompositions import export_decompositions
 from ._emitter import Emitter
 from ._program import Program, Settings
@@ -27,10 +26,10 @@ def export(
     dynamic_shapes: Any = None,
     options: Mapping[str, Any] | None = None,
 ) -> Plan:
-    """Writes `model`, with its weights, as an artifact that runs without Python, and gives its plan.
+    """Writes `model` and its weights as an artifact that runs without Python, and loads it.
 
-    Inputs are named after the arguments of `forward`, and outputs after the keys of what it returns,
-    or else `output`, `output_0` and so on. All are row-major. `dynamic_shapes` is that of
+    Inputs are named after the arguments of `forward`, and outputs after the keys of what it
+    returns, or else `output`, `output_0` and so on. All are row-major. `dynamic_shapes` is that of
     torch.export, and `options` that of the torch.compile back end.
     """
     settings = Settings.parse(options)
@@ -47,9 +46,8 @@ def export(
         lower, upper = int(bounds.lower), int(min(bounds.upper, 2**48))
         # torch.export assumes that a size is at least 2, and lets its result run on 0 and 1 too.
         program.bounds[str(symbol)] = lower if lower > 2 else 0, upper
-    plan = Plan(program.compile(device, settings).last_plan, as_runtime(settings.runtime))
-    plan.save(path)
-    return plan
+    program.compile(device, settings).last_plan.save(os.fspath(path))
+    return load(path, settings.runtime)
 
 
 def _user_names(exported: ExportedProgram) -> dict[str, str]:
@@ -57,7 +55,7 @@ def _user_names(exported: ExportedProgram) -> dict[str, str]:
     for node in exported.graph.find_nodes(op="placeholder"):
         for extent in getattr(example_of(node), "shape", ()):
             if isinstance(extent, torch.SymInt):
-                env = extent.node.shape_env
+                env: Any = extent.node.shape_env
                 names = {
                     str(symbol): env.source_name_to_debug_name.get(source.name, "")
                     for symbol, (source, *_) in env.var_to_sources.items()

@@ -87,7 +87,7 @@ def interpolate(
         pairs = zip(input.shape[2:], scales, strict=True)
         size = [
             n * int(scale) if scale.is_integer() else torch.sym_int(n * scale) for n, scale in pairs
-        ]  # type: ignore[no-untyped-call]
+        ]
     sizes = _per_axis("size", size, input.ndim - 2)
     if any(n <= 0 for n in sizes):
         raise ValueError(f"the output's size must be above zero, not {sizes}")
@@ -100,4 +100,4 @@ def interpolate(
         bool(align_corners),
         antialias,
     )
-    return _forward.run(arguments)[0] if is_plain_call(input) else _forward.overload(*arguments)  # type: ignore[no-any-return]
+    return _forward.run(arguments)[0] if is_plain_call(input) else _forward.overload(*arguments)

@@ -12,15 +12,15 @@ from . import rules as rules
 from ._emitter import Emitter, Value
 from ._program import Program, Settings
 
-_library = torch.library.Library("plait", "DEF")  # type: ignore[no-untyped-call]
+_library = torch.library.Library("plait", "DEF")
 
 
 class Operator:
-    """`describe` takes the schema's arguments and allocates its results, which sets their layout."""
+    """`describe` takes the schema's arguments and allocates the results in their layout."""
 
     def __init__(self, schema: str, describe: Callable[..., Any]) -> None:
-        name = _library.define(schema)  # type: ignore[no-untyped-call]
-        _library.impl(name, self._dispatched, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+        name = _library.define(schema)
+        _library.impl(name, self._dispatched, "CompositeExplicitAutograd")
         torch.library.register_fake(f"plait::{name}", describe, lib=_library)
         self.overload: torch._ops.OpOverload = getattr(torch.ops.plait, name).default
         self._describe = describe

@@ -1,7 +1,7 @@
 """Splits an ATen graph into regions for Plait, and nodes for PyTorch between them.
 
-Regions are runs of consecutive nodes, so values live about as long as they do in eager mode. Views
-belong to no region. Each reader spells them again, so they are never copied and keep their aliasing.
+Regions are runs of consecutive nodes, so values live about as long as in eager mode. Views belong
+to no region. Each reader spells them again, so they are never copied and keep their aliasing.
 """
 
 import collections
@@ -37,7 +37,7 @@ def is_size_arithmetic(node: Node) -> bool:
 class Partitioning:
     def __init__(self, graph: Graph, translation: Translation) -> None:
         self.steps: list[Region | Node] = []
-        """In running order. Views and size arithmetic are left out: whoever reads them runs them."""
+        """In running order. Views and size arithmetic are left to whoever reads them."""
         self._translation = translation
         self._region_of: dict[Node, Region] = {}
         # The nodes, neither views nor size arithmetic, from which a node's value is derived.
@@ -126,7 +126,7 @@ class Partitioning:
                     and self._translation.is_view(result)
                     and _can_be_written(result)
                 ):
-                    # Nothing else can see the base, so Plait writes the view and PyTorch does nothing.
+                    # Nothing else can see the base, so Plait writes the view itself.
                     region.nodes += self._translation.with_views([result])
                     region.outputs.append(result)
                 else:

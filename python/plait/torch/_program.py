@@ -30,6 +30,7 @@ class Settings:
     def parse(options: Mapping[str, Any] | None) -> "Settings":
         rest = dict(options or {})
         own = {name: rest.pop(name) for name in ("freeze", "runtime", "threads") if name in rest}
+        _native.check_options(as_settings(rest))
         return Settings(**own, compiler=as_settings(rest))
 
 
@@ -100,10 +101,7 @@ class Program:
             return [item if type(item) is int else self._renamed(item) for item in value]
         if not isinstance(value, Formula):
             return value
-        return Formula(
-            re.sub(
-                r"s\d+",
-                lambda found: self.names.setdefault(found[0], f"dim{len(self.names)}"),
-                value,
-            )
-        )
+        return Formula(re.sub(r"s\d+", self._name_of, str(value)))
+
+    def _name_of(self, symbol: re.Match[str]) -> str:
+        return self.names.setdefault(symbol[0], f"dim{len(self.names)}")

@@ -64,7 +64,7 @@ def plain(value: Any, symbols: dict[str, int]) -> Any:
     if expression.is_Integer:
         return int(expression)
     formula = _formula(expression)
-    shape_env = value.node.shape_env
+    shape_env: Any = value.node.shape_env
     examples = getattr(shape_env, "backed_var_to_val", None) or shape_env.var_to_val
     symbols.update((symbol.name, int(examples[symbol])) for symbol in expression.free_symbols)
     return Formula(formula)
@@ -90,7 +90,7 @@ def recipe_for(device: str) -> Callable[[RawPort], Recipe]:
         return torch.empty_strided(shape, strides, dtype=dtype, device=device)
 
     # The allocator that Inductor's generated code calls skips the dispatcher.
-    allocate = on_device if device.startswith("cuda") else guards._empty_strided_cpu
+    allocate = on_device if device.startswith("cuda") else guards._empty_strided_cpu  # type: ignore[attr-defined]
     return lambda port: (allocate, (port[2], port[3], DTYPES[port[1]]))
 
 

@@ -21,13 +21,13 @@ def _arithmetic(kind: str, arity: int) -> Rule:
 
 def _comparison(kind: str) -> Rule:
     def compare(e: Emitter, a: Value, b: Operand) -> Value:
-        stand_ins = [
+        stand_ins: list[Any] = [
             torch.empty((1,) * min(x.rank, 1), dtype=x.dtype, device="meta")
             if isinstance(x, Value)
             else (0 if isinstance(x, torch.SymInt) else x)
             for x in (a, b)
         ]
-        dtype = torch.result_type(*stand_ins)  # type: ignore[call-overload]
+        dtype = torch.result_type(*stand_ins)
         return e(kind, e.cast(a, dtype), e.cast(b, dtype))
 
     return compare
@@ -61,7 +61,8 @@ for _name, _kind in {
     rule(_name)(_arithmetic(_kind, 2))
 
 for _name, _kind in {
-    "eq": "Equal", "ne": "NotEqual", "lt": "Less", "le": "LessEqual", "gt": "Greater", "ge": "GreaterEqual",
+    "eq": "Equal", "ne": "NotEqual", "lt": "Less", "le": "LessEqual",
+    "gt": "Greater", "ge": "GreaterEqual",
 }.items():  # fmt: skip
     rule(f"{_name}.Tensor {_name}.Scalar")(_comparison(_kind))
 

@@ -53,7 +53,7 @@ rule("scatter_add")(lambda e, *args: _scatter(e, *args, True))
 
 
 def _arrange(x: Value, indices: Sequence[Value | None]) -> tuple[list[int], int, list[Value]]:
-    """An order of x's axes that makes the indexed ones adjacent, the first of them, and the indices."""
+    """An order of x's axes with the indexed ones adjacent, the first of those, and the indices."""
     given = {axis: index for axis, index in enumerate(indices) if index is not None}
     require(given, "there is no index")
     are_masks = any(index.dtype in (torch.bool, torch.uint8) for index in given.values())

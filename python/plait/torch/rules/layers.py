@@ -204,9 +204,8 @@ def _pool(
 ) -> Value:
     kernel, stride, padding, *dilation = window
     _require_real(inputs[0])
-    attributes |= _window(
-        axes, stride or kernel, padding, kernel=kernel, **{"dilations": d for d in dilation}
-    )
+    dilations = dict(zip(["dilations"], dilation, strict=False))
+    attributes |= _window(axes, stride or kernel, padding, kernel=kernel, **dilations)
     if inputs[0].rank == axes + 2:
         return e(kind, *inputs, **attributes)
     y = e(kind, *(e.reshape(x, [1, *x.shape]) for x in inputs), **attributes)

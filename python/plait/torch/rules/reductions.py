@@ -64,7 +64,6 @@ def _any(e: Emitter, x: Value, axes: Axes = None, *_: Any) -> Value:
     return e.reshape(reduced, e.out.shape)
 
 
-@rule("var_mean.correction")
 def _var_mean(e: Emitter, x: Value, axes: Axes, correction: float | None, *_: Any) -> list[Value]:
     axes = _axes(x, axes)
     count = e.f32(math.prod(x.shape[axis] for axis in axes))
@@ -75,7 +74,8 @@ def _var_mean(e: Emitter, x: Value, axes: Axes, correction: float | None, *_: An
     return [e.reshape(e("Divide", squares, freedom), shape), e.reshape(mean, shape)]
 
 
-rule("var.correction")(lambda e, *args: _var_mean(e, *args)[0])  # type: ignore[index]
+rule("var_mean.correction")(_var_mean)
+rule("var.correction")(lambda e, *args: _var_mean(e, *args)[0])
 
 
 def _along_axis(e: Emitter, kind: str, axis: int, *inputs: Value, **attributes: Any) -> Value:

@@ -7,8 +7,8 @@ import torch
 from .._emitter import Emitter, Rule, Scalar, Value, require, rule
 
 rule(
-    "view _unsafe_view _reshape_alias alias detach lift_fresh unsqueeze squeeze squeeze.dim squeeze.dims "
-    "prims::squeeze prims::split_dim prims::collapse_view prims::view_of"
+    "view _unsafe_view _reshape_alias alias detach lift_fresh unsqueeze squeeze "
+    "squeeze.dim squeeze.dims prims::squeeze prims::split_dim prims::collapse_view prims::view_of"
 )(lambda e, x, *_: e.reshape(x, e.out.shape))
 rule("clone lift_fresh_copy _to_copy prims::convert_element_type")(lambda e, x, *_: x)
 rule("expand")(lambda e, x, *_: e("Broadcast", x, shape=e.out.shape))
@@ -27,8 +27,8 @@ rule("full full_like fill.Scalar")(_filled(1))
 rule("new_full")(_filled(2))
 rule("ones ones_like new_ones")(lambda e, *_: e.fill(1, e.out.shape, e.out.dtype))
 rule(
-    "zeros zeros_like new_zeros empty.memory_format empty_like empty_strided empty_permuted new_empty "
-    "new_empty_strided"
+    "zeros zeros_like new_zeros empty.memory_format empty_like empty_strided "
+    "empty_permuted new_empty new_empty_strided"
 )(lambda e, *_: e.fill(0, e.out.shape, e.out.dtype))
 
 
