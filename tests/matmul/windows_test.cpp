@@ -255,7 +255,7 @@ TEST_CASE("pooling, forward and backward, matches the reference") {
     CAPTURE(seed);
     Draws draws(seed);
     Sliding s = seed % 20 == 0 ? Sliding(17, 17, 130, 3, 2)
-                               : Sliding(draws, 1, 1, draws.pick({1, 5, 16, 80}));
+                               : Sliding(draws, 1, 1, draws.pick({1, 5, 16, 85, 130}));
     // A last window that overhangs the padding, as rounding up gives.
     if (s.y.back() * s.window.strides.back() < s.x.back() && draws.chance(2)) ++s.y.back();
     const ir::Pool op{

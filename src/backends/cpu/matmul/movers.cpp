@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "backends/cpu/kernels/simd.hpp"
+#include "backends/cpu/matmul/micro_kernel.hpp"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/matmul/movers.cpp"
 #include <hwy/foreach_target.h>
@@ -252,7 +253,7 @@ void transpose(ConstRows in, int64_t rows, int64_t words, Rows out, int64_t colu
 
 template <class Element>
 HWY_INLINE void interleave_rows(ConstRows in, int64_t rows, int64_t length, Rows out) {
-  constexpr int kGroup = sizeof(uint32_t) / sizeof(Element);
+  constexpr int kGroup = matmul::kWordBytes / sizeof(Element);
   const hn::Rebind<Element, DU> narrow;
   for (int64_t r = 0; r < rows; r += kGroup) {
     auto* to = reinterpret_cast<uint32_t*>(out[r / kGroup]);

@@ -215,6 +215,12 @@ class Rewrite {
     op_.taps_outermost =
         facts_.is_constant(w_.codes) || op_.channels_last || facts_.inner_axis(w_.codes) < 2;
     Expr weights = reshape(w_.codes, {op_.groups, outputs, inputs, taps});
+    if (turns_image_ && !facts_.is_constant(weights) && facts_.inner_axis(w_.codes) >= 2) {
+      // Reordering the taps takes a copy on each run, which may as well put the outputs last.
+      weights = reshape(materialise(transpose(weights, {0, 3, 2, 1})),
+                        {op_.groups, inputs * taps, outputs});
+      return multiplied(x_.codes, swap_axes(weights, 1, 2));
+    }
     if (op_.taps_outermost) weights = swap_axes(weights, 2, 3);
     return multiplied(x_.codes, reshape(weights, {op_.groups, outputs, inputs * taps}));
   }

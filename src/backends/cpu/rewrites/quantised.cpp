@@ -77,7 +77,8 @@ std::optional<Dims> regrouped(const Dims& entries, const Dims& from, const Dims&
         return std::nullopt;
       if (!run->shared) shape[axis] = taken;
       left /= taken;
-      if ((run->length /= taken) == 1) ++run;
+      run->length /= taken;
+      if (run->length == 1) ++run;
     }
   }
   return shape;
@@ -85,7 +86,7 @@ std::optional<Dims> regrouped(const Dims& entries, const Dims& from, const Dims&
 
 // The entries that go with `view` of a value, given those that go with the value.
 std::optional<Expr> viewed(Expr entries, Expr view) {
-  const ir::Node node = view.node();
+  const ir::Node node = view.node();  // NOLINT(performance-*): adding nodes moves them.
   const Dims from = view.arg(0).shape();
   if (const auto* op = node.as<ir::Transpose>()) return transpose(entries, op->order);
   if (node.as<ir::Reshape>()) {
@@ -104,7 +105,7 @@ std::optional<Expr> viewed(Expr entries, Expr view) {
 }
 
 Expr same_view(Expr x, Expr view) {
-  const ir::Node node = view.node();
+  const ir::Node node = view.node();  // NOLINT(performance-*): adding nodes moves them.
   if (const auto* op = node.as<ir::Transpose>()) return transpose(x, op->order);
   if (node.as<ir::Reshape>()) return reshape(x, node.shape);
   return make(node.op, {x}, x.dtype(), node.shape);

@@ -2,17 +2,13 @@
 
 #include <cstdlib>
 
-#include "backends/cpu/matmul/micro_kernel.hpp"
-
 namespace plait::cpu::windows {
 
 ImageStager::ImageStager(Operand image, Isa isa)
     : image_(std::move(image)),
       movers_(matmul::movers_of(isa)),
       widen_(movers_.reader(image_.dtype, DType::f32)),
-      planar_(image_.shape[1] == 1 || image_.strides[1] != 1),
-      ready_(!planar_ && image_.dtype == DType::f32 &&
-             image_.shape[1] % matmul::registers_of(isa).vector_lanes == 0) {}
+      planar_(image_.shape[1] == 1 || image_.strides[1] != 1) {}
 
 Pixels ImageStager::in_place(BufferTable buffers, const Box& box) const {
   const Dims& strides = image_.strides;

@@ -36,8 +36,8 @@ class ImageStager {
   ImageStager(Operand image, Isa isa);
 
   bool is_planar() const { return planar_; }
-  // Whether in_place() can be used, with whole vectors of channels.
-  bool is_ready() const { return ready_; }
+  // Whether in_place() can be used.
+  bool is_ready() const { return !planar_ && image_.dtype == DType::f32; }
 
   Pixels in_place(BufferTable buffers, const Box& box) const;
   Pixels copy(BufferTable buffers, const Box& box, float* to, int64_t pixel_step) const;
@@ -49,7 +49,7 @@ class ImageStager {
   Operand image_;
   const matmul::Movers& movers_;
   matmul::ReadRuns widen_;
-  bool planar_, ready_;
+  bool planar_;
 };
 
 }  // namespace plait::cpu::windows

@@ -65,6 +65,9 @@ class StencilKernel final : public Kernel {
     values_offset_ = slot.take(values_bytes());
     image_offset_ = slot.take(stages_image() ? image_bytes() : 0);
     gradient_offset_ = slot.take(backward_ ? image_bytes() : 0);
+    writes_output_ = !backward_ && !std::get<Call>(step.work).epilogue &&
+                     output_.dtype == DType::f32 && output_.strides[1] == 1 &&
+                     blocks_fill_a_vector();
     needs_.name = description.name;
     needs_.phases = {{item_count(), nanoseconds}};
   }
@@ -86,7 +89,12 @@ class StencilKernel final : public Kernel {
   }
 
  private:
-  bool stages_image() const { return backward_ ? forward_input_.has_value() : !first_.is_ready(); }
+  bool blocks_fill_a_vector() const {
+    return (output_.shape[1] - 1) % channel_block_ + 1 >= kChannelUnit;
+  }
+  bool stages_image() const {
+    return backward_ ? forward_input_.has_value() : !first_.is_ready() || !blocks_fill_a_vector();
+  }
 
   int64_t item_count() const {
     int64_t items = output_.shape[0] * ceil_div(output_.shape[1], channel_block_);
@@ -123,8 +131,10 @@ class StencilKernel final : public Kernel {
           pixels *= geometry_[i].inputs;
     }
     const bool short_lines = extents_[kWidth] <= kChannelUnit;
-    channel_block_ =
-        std::min(channels, first_.is_planar() ? (short_lines ? 64 : kChannelUnit) : 128);
+    channel_block_ = std::min(
+        channels, first_.is_planar()
+                      ? (short_lines ? 64 : kChannelUnit)
+                      : round_up(ceil_div(channels, ceil_div(channels, 128)), kChannelUnit));
     const double nanoseconds = 1.0 * output_.shape[0] * channels / kChannelUnit *
                                (windows * taps * (backward_ ? 1 : 0.4) + pixels * 2);
     const double wanted_items =
@@ -161,7 +171,7 @@ class StencilKernel final : public Kernel {
                      .plane_step = depth.dilation * image.steps[0],
                      .row_step = height.dilation * image.steps[1],
                      .counts_padding = counts_padding_,
-                     .value_step = channel_block_};
+                     .value_step = writes_output_ ? output_.strides.back() : channel_block_};
     if (weights_) {
       line.tap_step = weights_->strides[0];
       line.weight_row_step = width.kernel * line.tap_step;
@@ -199,6 +209,15 @@ class StencilKernel final : public Kernel {
     const Pixels image = stages_image() ? first_.copy(frame.buffers, inputs,
                                                       in_slot(frame, image_offset_), channel_block_)
                                         : first_.in_place(frame.buffers, inputs);
+    if (writes_output_) {
+      const Dims& strides = output_.strides;
+      float* corner = address_of<float>(output_, frame.buffers) + box.n * strides[0] +
+                      box.channels.begin + box.along[kWidth].begin * strides[4];
+      return run_lines(
+          box, image, nullptr, frame,
+          [&](int64_t d, int64_t h) { return corner + d * strides[2] + h * strides[3]; },
+          [](int64_t, int64_t) {});
+    }
     float* values = in_slot(frame, values_offset_);
     run_lines(
         box, image, nullptr, frame, [&](int64_t, int64_t) { return values; },
@@ -239,6 +258,7 @@ class StencilKernel final : public Kernel {
   Stencil stencil_;
   Geometry geometry_;
   bool counts_padding_, backward_;
+  bool writes_output_ = false;  // Straight from the registers.
   RunStencilLine run_line_;
   Operand output_;
   ImageStager first_;  // The image, or for a backward pass the gradient of the windows.

@@ -52,7 +52,10 @@ template <Stencil kStencil, int kWindows>
 HWY_INLINE void slide(const StencilLine& line, int64_t window, const Range& taps) {
   const DF d;
   const int64_t window_step = line.width.stride * line.pixel_step;
-  for (int64_t channel = 0; channel < line.channels; channel += kLanes) {
+  const int64_t last_vector = std::max<int64_t>(line.channels - kLanes, 0);
+  for (int64_t start = 0; start < line.channels; start += kLanes) {
+    // The last vector overlaps the one before it rather than pass the end of the channels.
+    const int64_t channel = std::min(start, last_vector);
     VF results[kWindows];
     HWY_UNROLL(8)
     for (int i = 0; i < kWindows; ++i)
@@ -153,6 +156,9 @@ void run_line(const StencilLine& line) {
     } else if (alike >= 4) {
       run_windows<kStencil, 4>(line, window, all_taps);
       window += 4;
+    } else if (alike > 0 && kStencil < Stencil::maximum_backward && inside.size() >= 4) {
+      run_windows<kStencil, 4>(line, inside.end - 4, all_taps);  // Some for a second time.
+      window = inside.end;
     } else {
       run_windows<kStencil, 1>(line, window, line.width.taps_of(window));
       ++window;

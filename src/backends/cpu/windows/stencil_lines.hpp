@@ -8,7 +8,8 @@ namespace plait::cpu::windows {
 
 enum class Stencil : uint8_t { maximum, average, weighted, maximum_backward, average_backward };
 
-// Offsets and steps count floats. The channels of a pixel are contiguous, in whole vectors.
+// Offsets and steps count floats. The channels of a pixel are contiguous. A backward pass takes
+// them in whole vectors, and a forward one takes at least one vector.
 struct StencilLine {
   Axis width;
   Range interior, windows;  // Along the width.
