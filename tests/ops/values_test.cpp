@@ -86,6 +86,10 @@ TEST_CASE("ceil pooling keeps a last window that floor drops") {
   expect("AvgPool", {row({2, 4, 6, 8})}, average("ceil", true), row({2, 5, 8}));
 }
 
+TEST_CASE("a negative pad at the end leaves elements out") {
+  expect("MaxPool", {row({1, 2, 3, 4})}, window(1, 0, -1, {{"kernel", Dims{2}}}), row({2, 3}));
+}
+
 TEST_CASE("nearest interpolation follows its coordinate mode") {
   const auto nearest = [](const std::string& mode) {
     return Attributes{{"mode", "nearest"s},
@@ -108,6 +112,10 @@ TEST_CASE("quantisation rounds to even, saturates and follows its groups") {
           {"qtype", "per_channel"s},
           {"axis", int64_t{0}}},
          {{2, 2}, {0, 2, 12, 15}});
+  // The weights of a ConvTranspose in two groups have a scale for each output channel.
+  expect("Dequantize", {{{4, 2, 1}, Reals(8, 1), DType::s8}},
+         {{"scales", Reals{2, 3, 4, 5}}, {"qtype", "per_channel"s}},
+         {{4, 2, 1}, {2, 3, 2, 3, 4, 5, 4, 5}});
   expect("DynamicDequantize",
          {{{4, 2}, {-8, 7, 1, 2, 3, 4, 5, 6}, DType::s4},
           {{2, 2}, {1, 2, 3, 4}},

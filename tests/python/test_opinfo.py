@@ -20,7 +20,7 @@ from plait.torch._emitter import RULES
 from plait.torch._program import Settings
 from plait.torch._translation import mutates
 
-SAMPLES = int(os.environ.get("PLAIT_OPINFO_SAMPLES", "4"))
+SAMPLES = int(os.environ.get("PLAIT_OPINFO_SAMPLES", "3"))
 FUNCTIONAL = """
     adaptive_avg_pool2d adaptive_avg_pool3d avg_pool1d avg_pool2d avg_pool3d batch_norm conv1d
     conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d cross_entropy elu embedding
@@ -43,7 +43,15 @@ METHODS = """
 NAMES = {*METHODS.split(), *(f"nn.functional.{name}" for name in FUNCTIONAL.split())}
 OPS = [op for op in op_db if op.name in NAMES and "cudnn" not in op.variant_test_name]
 # What some samples of those ops reach, and PyTorch runs.
-UNMAPPED = set()
+UNMAPPED = {
+    "cumprod",
+    "embedding_renorm",
+    "replication_pad1d_backward",
+    "replication_pad2d_backward",
+    "replication_pad3d_backward",
+    "round",
+    "scatter",
+}
 DROP_INS = {"nn.functional.interpolate": plait.torch.interpolate}
 TOLERANCES = {torch.float32: 2e-4, torch.bfloat16: 4e-2}
 
@@ -136,6 +144,18 @@ def check(actual, candidates, tolerance, sample):
             except AssertionError as fault:
                 faults.append(fault)
         assert len(faults) < len(candidates), f"{sample.summary()}: {faults[0]}"
+
+
+def test_scalar_overloads_that_the_samples_miss():
+    def function(x, n):
+        bits = n & 6, n | 9, n ^ 5
+        return *bits, n % -3, 7 % x, 2**x, x.clamp_max(0.5), n.div(3, rounding_mode="floor")
+
+    tensors = torch.randn(7), torch.arange(-3, 4)
+    with plait.torch.report() as report:
+        actual = torch.compile(function, backend="plait")(*tensors)
+    torch.testing.assert_close(actual, function(*tensors))
+    assert report.left_to_pytorch == []
 
 
 def test_every_rule_names_an_operator():

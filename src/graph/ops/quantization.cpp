@@ -11,9 +11,21 @@ struct Operands {
   Expr x, scale, zero_point;
 };
 
+// The weights of a grouped ConvTranspose are [IC, OC / groups, kernel...], with one value for each
+// of OC. Row i belongs to group i / (IC / groups).
+Expr per_channel(Expr values, Expr x, int axis, std::string_view name) {
+  const int64_t count = element_count(values.shape()), columns = x.extent(axis);
+  const int64_t groups = axis == 1 && x.rank() > 2 && columns > 0 ? count / columns : 0;
+  if (groups < 2 || groups * columns != count || x.extent(0) % groups != 0)
+    return along(values, x, axis, name);
+  const Expr rows =
+      broadcast(reshape(values, {groups, 1, columns}), {groups, x.extent(0) / groups, columns});
+  return reshape(rows, spliced(Dims(x.rank(), 1), 0, 2, {x.extent(0), columns}));
+}
+
 Expr per_tensor_or_channel(const Call& op, Expr values, std::string_view name) {
   if (op.choice("qtype") == "per_channel")
-    return along(values, op[0], op[0].axis(op.integer("axis")), name);
+    return per_channel(values, op[0], op[0].axis(op.integer("axis")), name);
   require(element_count(values.shape()) == 1, "qtype per_tensor takes one value, but ", name,
           " has shape ", values.shape());
   return reshape(values, {});

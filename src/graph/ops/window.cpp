@@ -43,7 +43,8 @@ class Geometry {
     const std::string& mode = op.choice("auto_pad");
     if (mode == "None") {
       window.pads_begin = per_axis(op, "pads_begin", axes, 0);
-      window.pads_end = per_axis(op, "pads_end", axes, 0);
+      // A negative pad at the end leaves the last elements out.
+      window.pads_end = per_axis(op, "pads_end", axes, -kMaxWindowValue);
     }
     for (size_t axis = 0; axis < axes && mode.starts_with("SAME"); ++axis) {
       const int64_t stride = window.strides[axis], rest = x.empty() ? 0 : x[axis] % stride;

@@ -8,14 +8,14 @@ from .._emitter import Emitter, Rule, Scalar, Value, require, rule
 
 rule(
     "view _unsafe_view _reshape_alias alias detach lift_fresh unsqueeze squeeze "
-    "squeeze.dim squeeze.dims prims::squeeze prims::split_dim prims::collapse_view prims::view_of"
+    "squeeze.dim squeeze.dims"
 )(lambda e, x, *_: e.reshape(x, e.out.shape))
 rule("clone lift_fresh_copy _to_copy prims::convert_element_type")(lambda e, x, *_: x)
 rule("expand")(lambda e, x, *_: e("Broadcast", x, shape=e.out.shape))
 rule("copy")(
     lambda e, _, source, *__: e("Broadcast", e.cast(source, e.out.dtype), shape=e.out.shape)
 )
-rule("permute prims::transpose")(lambda e, x, order: e("StaticTranspose", x, order=order))
+rule("permute")(lambda e, x, order: e("StaticTranspose", x, order=order))
 
 
 def _filled(position: int) -> Rule:
@@ -28,18 +28,19 @@ rule("new_full")(_filled(2))
 rule("ones ones_like new_ones")(lambda e, *_: e.fill(1, e.out.shape, e.out.dtype))
 rule(
     "zeros zeros_like new_zeros empty.memory_format empty_like empty_strided "
-    "empty_permuted new_empty new_empty_strided"
+    "empty_permuted new_empty new_empty_strided _efficientzerotensor"
 )(lambda e, *_: e.fill(0, e.out.shape, e.out.dtype))
 
 
 def _arange(e: Emitter, start: Scalar, step: Scalar) -> Value:
+    has_fractions = isinstance(start, float) or isinstance(step, float)
+    require(e.out.dtype.is_floating_point or not has_fractions, "it counts integers in real steps")
     return e("Add", e("Multiply", e("Iota", shape=e.out.shape), step), start)
 
 
 rule("arange")(lambda e, *_: e("Iota", shape=e.out.shape))
 rule("arange.start")(lambda e, start, *_: _arange(e, start, 1))
 rule("arange.start_step")(lambda e, start, end, step, *_: _arange(e, start, step))
-rule("prims::iota")(lambda e, length, start, step, *_: _arange(e, start, step))
 
 
 @rule("transpose.int t")
@@ -48,14 +49,6 @@ def _transpose(e: Emitter, x: Value, a: int = 0, b: int = -1) -> Value:
     if order:
         order[a], order[b] = order[b], order[a]
     return e("StaticTranspose", x, order=order)
-
-
-@rule("prims::broadcast_in_dim")
-def _broadcast_in_dim(e: Emitter, x: Value, shape: list[Any], axes: list[int]) -> Value:
-    extents = dict(zip(axes, x.shape, strict=True))
-    return e(
-        "Broadcast", e.reshape(x, [extents.get(axis, 1) for axis in range(len(shape))]), shape=shape
-    )
 
 
 @rule("slice.Tensor")
@@ -110,7 +103,7 @@ def _cat(e: Emitter, parts: list[Value], axis: int) -> Value:
     return e("Concat", *kept, axis=axis if e.out.ndim > 1 else 0)
 
 
-@rule("flip prims::rev")
+@rule("flip")
 def _flip(e: Emitter, x: Value, axes: list[int]) -> Value:
     for axis in axes if x.rank else ():
         x = e("Slice", x, axis=axis, step=-1)
