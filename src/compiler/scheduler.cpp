@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
-#include "compiler/loop_groups.hpp"
+#include "compiler/loop_draft.hpp"
 #include "compiler/placement.hpp"
 
 namespace plait::compiler {
@@ -11,58 +11,6 @@ namespace {
 
 using ir::NodeId;
 using Term = LoopGroup::Term;
-
-// A group as a program, with the term that each of its inputs reads and each result stores.
-struct Draft {
-  LoopProgram program;
-  std::vector<int> loaded, stored;
-  std::vector<int> origins;
-};
-
-Draft draft_program(const ir::Graph& graph, const LoopGroup& group) {
-  using Kind = Instruction::Kind;
-  std::vector<int> order(group.terms.size()), instruction_of(group.terms.size());
-  for (int index = 0; index < std::ssize(order); ++index) order[index] = index;
-  std::ranges::sort(order, {},
-                    [&](int index) { return std::pair(group.terms[index].node, index); });
-
-  Draft draft;
-  draft.program.code.reserve(order.size());
-  for (const int index : order) {
-    const Term& term = group.terms[index];
-    const ir::Node& node = graph[term.node];
-    if (term.computed && node.origin >= 0) draft.origins.push_back(node.origin);
-    if (term.computed && ir::is_view(node.op)) {
-      instruction_of[index] = instruction_of[term.args[0]];
-      continue;
-    }
-    Instruction instruction{.kind = Kind::cast, .dtype = node.dtype};
-    if (const auto* literal = node.as<ir::Literal>()) {
-      instruction.kind = Kind::literal;
-      instruction.literal = literal->value;
-    } else if (!term.computed) {
-      instruction.kind = Kind::load;
-      instruction.input = static_cast<int>(draft.loaded.size());
-      draft.loaded.push_back(index);
-    } else if (const auto* apply = node.as<ir::Apply>()) {
-      instruction.kind = Kind::apply;
-      instruction.fn = apply->fn;
-    } else if (const auto* reduce = node.as<ir::Reduce>()) {
-      instruction.kind = Kind::reduce;
-      instruction.fn = reduce->fn;
-    }
-    for (int i = 0; i < 3 && term.args[i] >= 0; ++i)
-      instruction.args[i] = instruction_of[term.args[i]];
-    instruction_of[index] = draft.program.append(instruction);
-  }
-  for (const int index : order) {
-    if (!group.terms[index].stored) continue;
-    draft.stored.push_back(index);
-    draft.program.results.push_back(instruction_of[index]);
-  }
-  if (group.part >= 0) draft.program.results.push_back(instruction_of[0]);
-  return draft;
-}
 
 // The order of a term's axes that follows the first input which has an element for every index.
 Dims order_like_inputs(const IndexMap& map, const std::vector<Operand>& inputs) {

@@ -80,6 +80,15 @@ TEST_CASE("every conversion rounds, saturates and wraps as the reference does") 
   }
 }
 
+TEST_CASE("narrow integers wrap between fused ops") {
+  for (const DType dtype : {DType::u8, DType::s8, DType::s32}) {
+    ir::Graph graph;
+    const ir::Expr a = add_input(graph, {500}, dtype), b = add_input(graph, {500}, dtype);
+    add_output(ir::cast((a - b) * a * 100000, DType::f32) + (a - b < 10));
+    CHECK(check_against_reference(graph, 0).steps.size() == 1);
+  }
+}
+
 TEST_CASE("an index out of range is an error, and the plan stays usable") {
   ir::Graph graph;
   add_output(ir::gather(add_input(graph, {5, 4096}), add_input(graph, {64, 1}, DType::s64), 0));
