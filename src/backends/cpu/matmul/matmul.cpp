@@ -94,9 +94,8 @@ class Dequantiser final : public Reader {
 bool fills_matrix_tiles(const Product& product) {
   constexpr int64_t kLeastExtent = 16, kLeastProducts = 1 << 18;
   const auto& [a, b] = product.factors;
-  const bool narrow =
-      product.in_integers || (a.memory.dtype == DType::bf16 && b.memory.dtype == DType::bf16);
-  return narrow && std::min({a.indices(), b.indices(), a.depth()}) >= kLeastExtent &&
+  const bool in_bf16 = a.memory.dtype == DType::bf16 && b.memory.dtype == DType::bf16;
+  return in_bf16 && std::min({a.indices(), b.indices(), a.depth()}) >= kLeastExtent &&
          a.indices() * b.indices() >= kLeastProducts / a.depth();
 }
 

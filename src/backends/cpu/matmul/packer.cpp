@@ -57,6 +57,11 @@ Packer::Packer(Factor factor, DType element, int spread, Isa isa)
       movers_(movers_of(isa)),
       read_runs_(movers_.reader(factor_.memory.dtype, element)) {
   const bool packed = factor_.panel_stride != 0;
+  last_offset_ = factor_.memory.offset;
+  for (int axis = 0; axis < factor_.memory.rank(); ++axis) {
+    last_offset_ +=
+        (factor_.memory.shape[axis] - 1) * std::max<int64_t>(factor_.memory.strides[axis], 0);
+  }
   lane_step_ =
       (packed ? kPanelLanes * factor_.group : factor_.depth_stride() * step_depth_) * bits_ / 8;
   panel_stride_ = (packed ? factor_.panel_stride : kPanelLanes) * bits_ / 8;

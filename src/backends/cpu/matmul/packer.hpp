@@ -31,6 +31,13 @@ class Packer {
     return {address(source, block), lane_step_, panel_stride_};
   }
 
+  // Whether `block`, of a plain matrix, lies within the factor's memory even if it has more indices
+  // than the matrix.
+  bool can_read(const Source& source, const Block& block) const {
+    const int64_t depth = factor_.depth_stride() < 0 ? block.depth : block.depth + block.depths - 1;
+    return offset(source, block.index + block.indices - 1, depth) <= last_offset_;
+  }
+
   // The layouts of copies of a block with these extents, at `data`.
   Rows packed_rows(std::byte* data, int64_t depths) const;
   Lanes packed_lanes(const std::byte* data, int64_t indices, int64_t depths) const;
@@ -74,7 +81,7 @@ class Packer {
   int bits_;   // Of a stored element.
   int group_;  // Elements in a word.
   int spread_, step_depth_, group_shift_, step_shift_, vector_lanes_;
-  int64_t lane_step_, panel_stride_;
+  int64_t lane_step_, panel_stride_, last_offset_;
   const Movers& movers_;
   ReadRuns read_runs_;
 };

@@ -56,7 +56,9 @@ class ProductKernel final : public Kernel {
     while (true) {
       multiply_item(item, place, frame);
       if (++place.batch == end) break;
-      locate_batch(frame, place);
+      for (size_t axis = batch_.size() - 1; ++place.origin[axis] == batch_[axis]; --axis)
+        place.origin[axis] = 0;
+      locate_sources(frame, place);
     }
   }
 
@@ -84,11 +86,9 @@ class ProductKernel final : public Kernel {
     lane_bytes_ = halves ? 2 : kWordBytes;
     tail_kernels_ = narrow ? &real_kernels(isa, Arithmetic::f32, b_.spread) : &kernels_;
     // Tiles read whole vectors, or whole tiles of narrow lanes, which a plain matrix may not have.
-    const int64_t unit = narrow                              ? tile_lanes_
-                         : lanes_.factor().panel_stride != 0 ? 1
-                                                             : 1 << vector_shift_;
-    copies_tail_ =
-        b_.lanes.supply == Supply::in_place && b_.spread_words == 1 && b_.lanes.indices % unit != 0;
+    tail_unit_ = narrow ? tile_lanes_ : lanes_.factor().panel_stride != 0 ? 1 : 1 << vector_shift_;
+    copies_tail_ = b_.lanes.supply == Supply::in_place && b_.spread_words == 1 &&
+                   b_.lanes.indices % tail_unit_ != 0;
     if (b_.rows.supply == Supply::by_block) {
       rows_offset_ = slot_.take(rows_.packed_rows_bytes(b_.rows_per_copy, b_.block_depth));
     }
@@ -149,15 +149,15 @@ class ProductKernel final : public Kernel {
       place.band = {row, b_.rows.item_start(row_item + 1) - row, lane,
                     b_.lanes.item_start(lane_item + 1) - lane};
     }
-    locate_batch(frame, place);
-  }
-
-  void locate_batch(const Frame& frame, Place& place) const {
     int64_t rest = place.batch;
     for (int axis = static_cast<int>(batch_.size()) - 1; axis >= 0; --axis) {
       place.origin[axis] = rest == 0 ? 0 : rest % batch_[axis];
       rest = rest == 0 ? 0 : rest / batch_[axis];
     }
+    locate_sources(frame, place);
+  }
+
+  void locate_sources(const Frame& frame, Place& place) const {
     place.rows = rows_.source(frame.buffers, place.origin);
     place.lanes = lanes_.source(frame.buffers, place.origin);
   }
@@ -236,7 +236,11 @@ class ProductKernel final : public Kernel {
     };
     if (b_.lanes.supply == Supply::by_block) return {copy(block), words, words, {}};
     ReadyLanes ready{lanes_.lanes_in_place(place.lanes, block), words, words, {}};
-    if (copies_tail_ && block.index + block.indices == b_.lanes.indices) {
+    if (!copies_tail_ || block.index + block.indices < b_.lanes.indices) return ready;
+    // Lanes past the end of a row are never stored, so all that matters is that they can be read.
+    const Block whole{block.index, (words + tail_unit_ - 1) & -tail_unit_, block.depth,
+                      block.depths};
+    if (lanes_.factor().panel_stride != 0 || !lanes_.can_read(place.lanes, whole)) {
       ready.tail_start = words & -tile_lanes_;
       ready.tail = copy(
           {block.index + ready.tail_start, words - ready.tail_start, block.depth, block.depths});
@@ -357,7 +361,7 @@ class ProductKernel final : public Kernel {
   Carver slot_;
   Finisher finisher_;
   const MicroKernels* tail_kernels_ = nullptr;
-  int64_t items_ = 1, lane_bytes_ = kWordBytes, copy_depth_ = 0, sum_stride_ = 0;
+  int64_t items_ = 1, tail_unit_ = 1, lane_bytes_ = kWordBytes, copy_depth_ = 0, sum_stride_ = 0;
   int64_t rows_offset_ = 0, lanes_offset_ = 0, staging_offset_ = 0, sums_offset_ = 0;
   bool copies_tail_ = false, sums_span_item_ = false;
 };

@@ -19,9 +19,10 @@ using Layout = dnnl::memory::desc;
 constexpr int64_t kBlockRows = 256, kBlockColumns = 256;
 constexpr double kProductsPerNanosecond = 100;
 
+// Not integers: on AMX, oneDNN 3.13 has given wrong sums for some blocks of u8 by s8.
 bool has_types_for(const matmul::Product& product) {
   const DType a = product.factors[0].memory.dtype, b = product.factors[1].memory.dtype;
-  return product.in_integers ? a == DType::u8 : a == b && (a == DType::f32 || a == DType::bf16);
+  return a == b && (a == DType::f32 || a == DType::bf16);
 }
 
 // Packed weights are oneDNN's own favourite layout, once the depth fills its blocks of 16 words.
@@ -113,9 +114,7 @@ class ProductKernel final : public Kernel {
     const Layout left({rows, depth}, data_type_of(a.memory.dtype),
                       Dims{index_stride(a), a.depth_stride()});
     const auto type = data_type_of(b.memory.dtype);
-    const Tag packed = b.group == 1   ? Tag::BA16a64b
-                       : b.group == 2 ? Tag::BA16a64b2a
-                                      : Tag::BA16a64b4a;
+    const Tag packed = b.group == 1 ? Tag::BA16a64b : Tag::BA16a64b2a;
     const Layout right = b.panel_stride != 0 ? Layout({depth, columns}, type, packed)
                                              : Layout({depth, columns}, type,
                                                       Dims{b.depth_stride(), index_stride(b)});
