@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 import torch
+
 from harness import (
     Contender,
     Function,
@@ -15,6 +16,7 @@ from harness import (
     OneDnn,
     Plait,
     Race,
+    Table,
     Unavailable,
     Work,
     race,
@@ -160,3 +162,19 @@ def race_peers(
             note += f"; oneDNN: {reason}"
         contenders.append(Function("PyTorch", pytorch))
         return race(contenders, arguments.seconds, limits, work), note
+
+
+def run_cases(
+    arguments: argparse.Namespace,
+    usual: Sequence[Case],
+    graph_of: Callable[[Case], GraphBuilder],
+    training: bool,
+) -> None:
+    table = Table(["Plait", "oneDNN", "PyTorch"])
+    with Limits(arguments.threads) as limits:
+        for case in chosen_cases(arguments, usual):
+            work = case.work(products=7, passes=2) if training else case.work(products=2)
+            pytorch = torch_attention(case, training)
+            result, note = race_peers(graph_of(case), pytorch, work, limits, arguments)
+            table.add(str(case), result, f"{case.kind} {case.dtype}", note)
+    table.summarise()

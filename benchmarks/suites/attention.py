@@ -3,16 +3,9 @@
 import argparse
 from contextlib import ExitStack
 
-from harness import Limits, Plait, Table, race
+from harness import Plait, Table, race
 
-from ._attention import (
-    Case,
-    Spelling,
-    add_case_arguments,
-    chosen_cases,
-    race_peers,
-    torch_attention,
-)
+from ._attention import Case, Spelling, add_case_arguments, chosen_cases, run_cases
 
 CASES = [
     Case("long", 1, 8, 8, 4096, 4096, 40),
@@ -60,11 +53,4 @@ def compare_runtimes(arguments: argparse.Namespace) -> None:
 def run(arguments: argparse.Namespace) -> None:
     if arguments.runtimes:
         return compare_runtimes(arguments)
-    table = Table(["Plait", "oneDNN", "PyTorch"])
-    with Limits(arguments.threads) as limits:
-        for case in chosen_cases(arguments, CASES):
-            result, note = race_peers(
-                graph_of(case), torch_attention(case), case.work(products=2), limits, arguments
-            )
-            table.add(str(case), result, f"{case.kind} {case.dtype}", note)
-    table.summarise()
+    run_cases(arguments, CASES, graph_of, training=False)

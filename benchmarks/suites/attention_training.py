@@ -2,17 +2,9 @@
 
 import argparse
 
-from harness import Limits, Table
 from harness.graph_json import Tensor
 
-from ._attention import (
-    Case,
-    Spelling,
-    add_case_arguments,
-    chosen_cases,
-    race_peers,
-    torch_attention,
-)
+from ._attention import Case, Spelling, add_case_arguments, run_cases
 
 CASES = [
     Case("long", 2, 8, 8, 512, 512, 64),
@@ -56,10 +48,4 @@ def graph_of(case: Case) -> Spelling:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    table = Table(["Plait", "oneDNN", "PyTorch"])
-    with Limits(arguments.threads) as limits:
-        for case in chosen_cases(arguments, CASES):
-            pytorch, work = torch_attention(case, training=True), case.work(products=7, passes=2)
-            result, note = race_peers(graph_of(case), pytorch, work, limits, arguments)
-            table.add(str(case), result, f"{case.kind} {case.dtype}", note)
-    table.summarise()
+    run_cases(arguments, CASES, graph_of, training=True)

@@ -10,6 +10,17 @@ constexpr int64_t kTileKeys = 96;
 // The blocks of an item share each tile of K and V, while their own state fits the second cache.
 constexpr int64_t kMaxItemBlocks = 8, kItemStateBytes = 256 << 10;
 
+// A bf16 operand as 32-bit words that each hold two channels, if its strides allow.
+std::optional<Operand> as_words(Operand operand) {
+  if (operand.dtype != DType::bf16 || std::exchange(operand.strides.back(), 2) != 1)
+    return std::nullopt;
+  int64_t odd = operand.offset | operand.shape.back();
+  for (int64_t& stride : operand.strides) odd |= std::exchange(stride, stride / 2);
+  if (odd % 2 != 0) return std::nullopt;
+  operand.dtype = DType::f32, operand.offset /= 2, operand.shape.back() /= 2;
+  return operand;
+}
+
 class BlockedForward final : public Forward {
  public:
   BlockedForward(const ForwardProblem& problem, const KernelRequest& request)
@@ -140,8 +151,8 @@ class BlockedForward final : public Forward {
 
   void load(const Item& item, Block& block, size_t place) const {
     float* state = floats_at(item.slot, blocks_offset_) + place * block_floats_;
-    block.queries = fetch_across_lanes(item.site, q, block.rows, state);
-    if (in_pairs) simd.pair_rows(block.queries, state);
+    block.queries = fetch_across_lanes(item.site, q_pairs_ ? *q_pairs_ : q, block.rows, state);
+    if (in_pairs && !q_pairs_) simd.pair_rows(block.queries, state);
     block.sums = {state + k.depth() * width_, width_, v.depth(), block.rows.size()};
     block.softmax.start();
   }
@@ -201,6 +212,7 @@ class BlockedForward final : public Forward {
 
   bool kv_stays_cached_, k_in_place_, v_in_place_;
   Exponentiate exponentiate_;
+  std::optional<Operand> q_pairs_ = in_pairs ? as_words(q) : std::nullopt;
 };
 
 }  // namespace

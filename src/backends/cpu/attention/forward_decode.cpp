@@ -16,7 +16,8 @@ class DecodeForward final : public Forward {
   DecodeForward(const ForwardProblem& problem, const KernelRequest& request)
       : Forward(problem, request, false),
         tile_keys_(whole_rows_ ? geometry.keys : std::min(kTileKeys, geometry.keys)),
-        chunk_keys_(round_up(ceil_div(kChunkFloats, std::max(k.depth(), v.depth())), 16)),
+        chunk_keys_(round_up(
+            ceil_div(kChunkFloats / (k.is_plain() ? 1 : 2), std::max(k.depth(), v.depth())), 16)),
         q_stride_(padded_stride(k.depth())),
         scores_stride_(padded_stride(tile_keys_)),
         sums_stride_(padded_stride(v.depth())) {

@@ -178,23 +178,26 @@ void Fetch(const Strided& from, const Tile& to) {
 template <DType kType>
 void DequantiseRows(const Strided& from, const Groups& groups, const Tile& to) {
   const DF d;
-  const int64_t lanes = to.lanes, group_lanes = groups.lanes;
-  for (int64_t r = 0, rows = to.rows; r < rows; ++r) {
-    const std::byte* source = from.base + (Moved(from, r, 0).offset * bits_of(kType) >> 3);
-    const std::byte* ahead = source + from.row_stride * bits_of(kType) * 4;  // 32 rows on.
-    for (int64_t i = 0; i < bytes_of(kType, lanes); i += 64) __builtin_prefetch(ahead + i, 0, 2);
-    float* target = to.row(r);
-    for (int64_t i = 0, group = r * groups.row_stride; i < lanes; ++group) {
-      const VF scale = hn::Set(d, groups.scales[group]);
-      const VF zero_point = hn::Set(d, groups.zero_points[group]);
-      for (const int64_t end = i + group_lanes; i < end; i += kLanes) {
+  // Copies, because the compiler must assume that a vector store changes anything in memory.
+  const auto [data, stride, rows, lanes] = to;
+  const auto [scales, zero_points, groups_stride, group_lanes] = groups;
+  const int64_t row_bytes = from.row_stride * bits_of(kType) / 8;
+  const std::byte* first_row = from.base + from.offset * bits_of(kType) / 8;
+  for (int64_t r = 0; r < rows; ++r) {
+    const std::byte* source = first_row + r * row_bytes;
+    float* target = data + r * stride;
+    const float* row_end = target + lanes;
+    for (int64_t group = r * groups_stride; target < row_end; ++group) {
+      const VF scale = hn::Set(d, scales[group]), zero_point = hn::Set(d, zero_points[group]);
+      HWY_UNROLL(1)
+      for (const float* end = target + group_lanes; target < end; target += kLanes) {
         VF stored;
         if constexpr (bits_of(kType) == 4) {
           stored = LoadNibblesF32<kType>(source);
         } else {
           stored = LoadF32<kType>(source);
         }
-        hn::StoreU(hn::Mul(hn::Sub(stored, zero_point), scale), d, target + i);
+        hn::StoreU(hn::Mul(hn::Sub(stored, zero_point), scale), d, target);
         source += bytes_of(kType, kLanes);
       }
     }
