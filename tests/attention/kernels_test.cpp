@@ -77,7 +77,7 @@ TEST_CASE("the bits do not depend on the thread count") {
     const Tensors inputs = random_inputs(s.graph);
     const Tensors expected = run(compile_for_cpu(s.graph, {.nthr = 1}), inputs);
     for (const int nthr : {2, 3, 8}) {
-      CHECK(difference(run(compile_for_cpu(s.graph, {.nthr = nthr}), inputs), expected, 0) == "");
+      check_none(difference(run(compile_for_cpu(s.graph, {.nthr = nthr}), inputs), expected, 0));
     }
   }
 }

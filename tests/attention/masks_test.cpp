@@ -135,7 +135,7 @@ TEST_CASE("keys past the valid length are never read") {
         inputs[1].set(i, NAN);
         inputs[2].set(i, NAN);
       }
-      CHECK(difference(run(plan, inputs), expected, 0) == "");
+      check_none(difference(run(plan, inputs), expected, 0));
     }
   }
 }

@@ -65,6 +65,11 @@ inline void fill(Tensor& tensor, double value) {
   for (int64_t i = 0; i < tensor.size(); ++i) tensor.set(i, value);
 }
 
+inline void check_none(const std::string& first_difference) {
+  INFO(first_difference);
+  CHECK(first_difference.empty());
+}
+
 struct Expectation {
   double tolerance = 2e-5;
   size_t other_steps = 0;  // At most this many beside the attention.
@@ -84,7 +89,7 @@ inline Tensors check_fused(const ir::Graph& graph, Tensors inputs = {},
     REQUIRE(steps.find("attention") != std::string::npos);
     CHECK(plan.steps.size() <= 1 + expect.other_steps);
     actual = run(plan, inputs);
-    CHECK(difference(actual, expected, expect.tolerance) == "");
+    check_none(difference(actual, expected, expect.tolerance));
   }
   return actual;
 }

@@ -51,6 +51,7 @@ void add_absorbed(const Match& match, std::vector<int>& origins) {
     seen.insert(id);
   }
   std::vector<ir::NodeId> stack;
+  stack.reserve(match.replacements.size());
   for (const auto& [old, replacement] : match.replacements) stack.push_back(old.id());
   while (!stack.empty()) {
     const ir::Node& node = graph[stack.back()];
@@ -90,6 +91,7 @@ Uses::Uses(const ir::Graph& graph) : counts(graph.use_counts()), readers(graph.s
 void require_acyclic(const Match& match) {
   const ir::Graph& graph = match.op.graph();
   std::vector<ir::NodeId> replaced, stack = match.op.node().args;
+  replaced.reserve(match.replacements.size());
   for (const auto& [old, replacement] : match.replacements) replaced.push_back(old.id());
   const ir::NodeId earliest = std::ranges::min(replaced);
   std::unordered_set<ir::NodeId> seen;

@@ -17,7 +17,8 @@ bool keeps_elements(const ir::Node& node) {
 }
 
 // The nodes that `end` reads element for element, nearest first.
-std::vector<ir::NodeId> search(Expr end, FunctionRef<bool(Expr)> stops) {
+template <class Stops>
+std::vector<ir::NodeId> search(Expr end, const Stops& stops) {
   std::vector<ir::NodeId> found = {end.id()};
   for (size_t next = 0; next < found.size() && found.size() < kMaxSearched; ++next) {
     const Expr x(end.graph(), found[next]);
@@ -43,7 +44,7 @@ Expr unwidened(Expr x) {
   return widens && is_wide_real(x.arg(0).dtype()) ? x.arg(0) : x;
 }
 
-std::vector<Expr> find_starts(Expr end, FunctionRef<bool(Expr)> is_start) {
+std::vector<Expr> find_starts(Expr end, bool (*is_start)(Expr)) {
   std::vector<Expr> starts;
   for (const ir::NodeId id : search(end, is_start)) {
     if (is_start({end.graph(), id})) starts.emplace_back(end.graph(), id);
@@ -82,7 +83,7 @@ Order ScorePath::order_of_start(Axes& axes, Order order_of_end) const {
 }
 
 void require_private(const ir::Graph& graph, const std::vector<int>& uses,
-                     std::vector<ir::NodeId> inner, const std::vector<ir::NodeId>& readers) {
+                     const std::vector<ir::NodeId>& inner, const std::vector<ir::NodeId>& readers) {
   std::vector<ir::NodeId> pattern = inner;
   pattern.insert(pattern.end(), readers.begin(), readers.end());
   std::ranges::sort(pattern);

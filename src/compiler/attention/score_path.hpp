@@ -5,7 +5,6 @@
 #include <string>
 #include <unordered_map>
 
-#include "base/function_ref.hpp"
 #include "compiler/attention/axes.hpp"
 
 namespace plait::compiler::attention {
@@ -20,7 +19,7 @@ bool applies(ir::Expr x, Fn fn);
 ir::Expr unwidened(ir::Expr x);
 
 // The nodes that `is_start` accepts and that `end` is computed from, element for element.
-std::vector<ir::Expr> find_starts(ir::Expr end, FunctionRef<bool(ir::Expr)> is_start);
+std::vector<ir::Expr> find_starts(ir::Expr end, bool (*is_start)(ir::Expr));
 
 class ScorePath {
  public:
@@ -41,7 +40,7 @@ class ScorePath {
 
 // Declines if one of `inner` has a use other than by `inner` and `readers`.
 void require_private(const ir::Graph& graph, const std::vector<int>& uses,
-                     std::vector<ir::NodeId> inner, const std::vector<ir::NodeId>& readers);
+                     const std::vector<ir::NodeId>& inner, const std::vector<ir::NodeId>& readers);
 
 // Builds the programs of one op, which share their inputs.
 class ProgramBuilder {

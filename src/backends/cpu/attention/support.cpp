@@ -37,9 +37,11 @@ std::string attention_declines(const ir::Graph& graph, ir::NodeId id, const Opti
     return text("its probabilities are changed after the softmax, in rows longer than ",
                 kMaxWholeRow);
   }
+  // Past this range, keeping the scores in cache outweighs the faster products.
   const bool skips_tiles = applies_any(op->modifier, Fn::select);
   if (op->bf16_products && onednn::has_amx(options.isa) && !skips_tiles &&
-      op->weights.code.empty() && !op->k_groups && !op->v_groups && queries >= 128 && keys >= 128) {
+      op->weights.code.empty() && !op->k_groups && !op->v_groups && queries >= 128 && keys >= 128 &&
+      keys <= 1024) {
     return "AMX multiplies unmasked bf16 of this size faster in separate products";
   }
   return {};
