@@ -14,7 +14,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="benchmarks/run", description="Runs a benchmark suite.")
     commands = parser.add_subparsers(dest="suite")
     words = sys.argv[1:]
-    if not words or words[0].startswith("-") and words[0] not in ("-h", "--help"):
+    if not words or (words[0].startswith("-") and words[0] not in ("-h", "--help")):
         words.insert(0, "attention")
     for path in sorted(SUITES.glob("[a-z]*.py")):
         summary = ast.get_docstring(ast.parse(path.read_text())) or ""

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from harness import OneDnn, Plait, Table, Unavailable, race
 from numpy.typing import NDArray
+
+from harness import OneDnn, Plait, Table, Unavailable, race
 
 STORAGE = {"f32": "f4", "f16": "f2", "bf16": "u2", "s64": "i8", "s32": "i4", "s8": "i1"}
 
