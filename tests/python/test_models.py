@@ -85,3 +85,23 @@ def test_export_names_its_ports_and_dimensions(tmp_path):
     assert sorted(plan.dimensions) == ["batch", "length"]
     for other in (models.tokens(3, 17), models.tokens(1, 4)):
         close(plan(**other), list(model(**other).values()))
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+@torch.no_grad()
+def test_torch_nn_transformer_layers_run_whole(norm_first):
+    settings = {"activation": "gelu", "batch_first": True, "norm_first": norm_first}
+    layer = torch.nn.TransformerEncoderLayer(32, 4, 48, **settings).eval()
+
+    def function(x, padding, future):
+        y = layer(layer(x, src_key_padding_mask=padding), future)
+        return layer(y), layer.self_attn(y, y, y, key_padding_mask=padding)
+
+    inputs = (
+        torch.randn(2, 6, 32),
+        torch.arange(6) > torch.tensor([[5], [2]]),
+        torch.ones(6, 6).triu(1) > 0,
+    )
+    with plait.torch.report() as report:
+        close(torch.compile(function, backend="plait")(*inputs), function(*inputs))
+    assert report.left_to_pytorch == []

@@ -12,6 +12,7 @@ from torch.fx import GraphModule, Node
 
 from ._attention import attend, can_attend
 from ._emitter import RULES
+from ._fast_paths import encoder_layer, multi_head_attention
 from ._interpolate import interpolate
 from ._operators import Operator, draw_seed
 
@@ -23,6 +24,12 @@ _BEYOND_CORE = (
     "_batch_norm_with_update_functional", "batch_norm_backward", "native_batch_norm",
     "linalg_vector_norm",
 )  # fmt: skip
+
+# Each with the number of arguments that torch.nn passes.
+_FAST_PATHS: dict[Any, tuple[Callable[..., Any], int]] = {
+    torch._transformer_encoder_layer_fwd: (encoder_layer, 20),
+    torch._native_multi_head_attention: (multi_head_attention, 13),
+}
 
 _dropout_mask = Operator(
     "dropout_mask(Tensor seed, SymInt[] shape, float rate) -> Tensor",
@@ -37,10 +44,8 @@ _max_pool_backward = Operator(
 
 
 def _is_native(x: Tensor) -> bool:
-    return x.dtype in (torch.float32, torch.bfloat16, torch.float16) and x.device.type in (
-        "cpu",
-        "cuda",
-    )
+    is_real = x.dtype in (torch.float32, torch.bfloat16, torch.float16)
+    return is_real and (x.is_cpu or x.is_cuda) and not x.is_nested
 
 
 def _dropout(x: Tensor, rate: float, train: bool | None) -> Any:
@@ -79,6 +84,8 @@ def _examples(node: Node, names: Sequence[str]) -> list[Any]:
 def keep_layers_whole(module: GraphModule) -> None:
     """Puts Plait's attention and resize in a graph from Dynamo, before PyTorch picks kernels."""
     for node in module.graph.nodes:
+        if node.op != "call_function":
+            continue
         result = node.meta.get("example_value")
         if node.target is F.scaled_dot_product_attention and _is_native(result):
             # On a GPU, PyTorch has a fused backward pass and Plait does not.
@@ -88,6 +95,10 @@ def keep_layers_whole(module: GraphModule) -> None:
                 node.target, node.args = attend, (_axis_order(result), *node.args)
         elif node.target is F.interpolate and (_is_native(result) or result.dtype == torch.uint8):
             node.target, node.args = _interpolate_as, (result.dtype, *node.args)
+        elif node.target in _FAST_PATHS and _is_native(_examples(node, ["x"])[0]):
+            spelling, argument_count = _FAST_PATHS[node.target]
+            if len(node.args) == argument_count:
+                node.target = spelling
     module.recompile()
 
 
