@@ -102,7 +102,10 @@ void Arrangement::choose_lane_supply() {
   }
   if (packed ? lanes_.group != group_ : (group_ != 1 || lanes_.index_stride() != 1)) return;
   // Rows far apart crowd into a few sets of the cache, which matters once they are reused often.
-  const bool compact = packed || std::abs(lanes_.depth_stride()) <= 2 * kPanelLanes;
+  // So do loads that straddle two lines.
+  const int64_t stride = std::abs(lanes_.depth_stride());
+  const bool straddles = stride % registers_.vector_lanes != 0 && rows_.indices() > 2 * kFewRows;
+  const bool compact = packed || (stride <= 2 * kPanelLanes && !straddles);
   if (stored == b_.lanes.element && (compact || rows_.indices() <= kFewRows / 2)) {
     b_.lanes.supply = Supply::in_place;
   } else if (may_widen) {

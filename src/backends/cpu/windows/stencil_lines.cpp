@@ -47,6 +47,13 @@ HWY_INLINE hn::Mask<DF> beats(VF value, VF best) {
   return hn::Or(hn::Gt(value, best), hn::IsNaN(value));
 }
 
+template <Stencil kStencil>
+HWY_INLINE void combine(VF& result, VF value, VF weight) {
+  if (kStencil == Stencil::maximum) result = hn::IfThenElse(beats(value, result), value, result);
+  if (kStencil == Stencil::average) result = hn::Add(result, value);
+  if (kStencil == Stencil::weighted) result = hn::MulAdd(value, weight, result);
+}
+
 // kWindows consecutive windows that use the same taps.
 template <Stencil kStencil, int kWindows>
 HWY_INLINE void slide(const StencilLine& line, int64_t window, const Range& taps) {
@@ -61,24 +68,36 @@ HWY_INLINE void slide(const StencilLine& line, int64_t window, const Range& taps
     for (int i = 0; i < kWindows; ++i)
       results[i] = hn::Set(d, kStencil == Stencil::maximum ? -INFINITY : 0.0F);
     const int64_t left = line.channels - channel;
-    for_each_tap(line, window, taps, [&](int64_t at, [[maybe_unused]] int64_t weight_at) HWY_ATTR {
-      VF weight = hn::Zero(d);
-      if constexpr (kStencil == Stencil::weighted) {
-        const float* from = line.weights + weight_at + channel;
-        weight = left >= kLanes ? hn::LoadU(d, from) : hn::LoadN(d, from, left);
-      }
-      HWY_UNROLL(8)
-      for (int i = 0; i < kWindows; ++i) {
-        const VF value = hn::LoadU(d, line.image + (at + channel + i * window_step));
-        if constexpr (kStencil == Stencil::maximum) {
-          results[i] = hn::IfThenElse(beats(value, results[i]), value, results[i]);
-        } else if constexpr (kStencil == Stencil::average) {
-          results[i] = hn::Add(results[i], value);
-        } else {
-          results[i] = hn::MulAdd(value, weight, results[i]);
+    const auto weight_of = [&]([[maybe_unused]] int64_t at) HWY_ATTR {
+      if constexpr (kStencil != Stencil::weighted) return hn::Zero(d);
+      const float* from = line.weights + at + channel;
+      return left >= kLanes ? hn::LoadU(d, from) : hn::LoadN(d, from, left);
+    };
+    if (kWindows > 1 && line.width.kernel == 3 && line.width.stride * line.width.dilation == 1) {
+      // The commonest window, in which each pixel that is loaded serves three results.
+      for_each_tap(line, window, {0, 1}, [&](int64_t at, int64_t weight_at) HWY_ATTR {
+        const VF weights[] = {weight_of(weight_at), weight_of(weight_at + line.tap_step),
+                              weight_of(weight_at + 2 * line.tap_step)};
+        const float* from = line.image + (at + channel);
+        HWY_UNROLL(10)
+        for (int i = 0; i < kWindows + 2; ++i, from += window_step) {
+          const VF value = hn::LoadU(d, from);
+          HWY_UNROLL(3)
+          for (int tap = 0; tap < 3; ++tap) {
+            if (i >= tap && i - tap < kWindows)
+              combine<kStencil>(results[i - tap], value, weights[tap]);
+          }
         }
-      }
-    });
+      });
+    } else {
+      for_each_tap(line, window, taps, [&](int64_t at, int64_t weight_at) HWY_ATTR {
+        const VF weight = weight_of(weight_at);
+        const float* from = line.image + (at + channel);
+        HWY_UNROLL(8)
+        for (int i = 0; i < kWindows; ++i)
+          combine<kStencil>(results[i], hn::LoadU(d, from + i * window_step), weight);
+      });
+    }
     float* to = line.values + (window - line.windows.begin) * line.value_step + channel;
     HWY_UNROLL(8)
     for (int i = 0; i < kWindows; ++i) {
