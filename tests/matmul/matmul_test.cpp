@@ -107,6 +107,16 @@ TEST_CASE("matmuls that span several cache blocks match the reference") {
   }
 }
 
+TEST_CASE("a ragged last tile writes nothing past its columns") {
+  const int64_t m = GENERATE(1, 5, 20), n = GENERATE(17, 65, 100);
+  const DType dtype = GENERATE(DType::f32, DType::bf16, DType::f16);
+  // The weights' rows have room after them, so whole vectors can be read there.
+  ir::Graph graph;
+  const Expr weights = slice(add_input(graph, {2, 300, 200}, dtype), 2, 0, n);
+  add_output(matmul(add_input(graph, {2, m, 300}, dtype), weights));
+  for (const Isa isa : available_isas()) check_against_reference(graph, 1e-5, {.isa = isa});
+}
+
 TEST_CASE("a matmul gives the same bits whichever tasks run its items") {
   ir::Graph graph = plain_product(70, 900, 300, DType::f32, {}, {1, 900});
   const Tensors inputs = random_inputs(graph);

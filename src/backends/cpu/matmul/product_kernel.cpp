@@ -240,7 +240,8 @@ class ProductKernel final : public Kernel {
     // Lanes past the end of a row are never stored, so all that matters is that they can be read.
     const Block whole{block.index, (words + tail_unit_ - 1) & -tail_unit_, block.depth,
                       block.depths};
-    if (lanes_.factor().panel_stride != 0 || !lanes_.can_read(place.lanes, whole)) {
+    // Tiles that widen their lanes come in one width, so they cannot take a ragged end.
+    if (tail_kernels_ != &kernels_ || !lanes_.can_read(place.lanes, whole)) {
       ready.tail_start = words & -tile_lanes_;
       ready.tail = copy(
           {block.index + ready.tail_start, words - ready.tail_start, block.depth, block.depths});
