@@ -44,7 +44,7 @@ const FrozenGraph::Example& FrozenGraph::example() const {
 }
 
 int64_t FrozenGraph::charge_for(const std::vector<BlobPtr>& constants) const {
-  const std::unordered_set<BlobPtr> distinct(constants.begin(), constants.end());
+  std::unordered_set<BlobPtr> distinct(constants.begin(), constants.end());
   const auto& held = dimensions_.empty() ? data_ : first_constants_.get([&] { return distinct; });
   int64_t bytes = 0;
   for (const BlobPtr& data : distinct) {

@@ -11,7 +11,7 @@ using graph::Site;
 
 // The arrays that the C descriptions of a graph's ops and tensors point into.
 struct api::GraphView {
-  explicit GraphView(const FrozenGraph& frozen) {
+  explicit GraphView(const FrozenGraph& frozen) : fpmath(name_of(frozen.source().graph.fpmath)) {
     for (const auto& [site, formula] : frozen.source().formulas) {
       std::vector<const char*>& texts = formulas_[{site.field, site.owner, site.attribute}];
       texts.resize(length_at(frozen.source(), site));
@@ -34,6 +34,7 @@ struct api::GraphView {
     return found == formulas_.end() ? nullptr : found->second.data();
   }
 
+  std::string fpmath;
   std::vector<plait_op_desc> ops;
 
  private:
@@ -98,7 +99,7 @@ plait_status plait_graph_get_info(const plait_graph* graph, plait_graph_info* in
     const std::vector<plait_dimension>& dimensions = graph->frozen()->dimensions();
     return plait_graph_info{view.ops.data(),    view.ops.size(),     core.inputs.data(),
                             core.inputs.size(), core.outputs.data(), core.outputs.size(),
-                            dimensions.data(),  dimensions.size(),   name_of(core.fpmath).data()};
+                            dimensions.data(),  dimensions.size(),   view.fpmath.c_str()};
   });
 }
 

@@ -40,7 +40,8 @@ constexpr std::array<Choice, Settings::kChoiceCount> kChoices = {{
 int parse_nthr(std::string_view value) {
   int nthr = -1;
   const char* end = value.data() + value.size();
-  require(std::from_chars(value.data(), end, nthr).ptr == end && nthr >= 0 && nthr <= kMaxThreads,
+  require(std::from_chars(value.data(), value.data() + value.size(), nthr).ptr == end &&
+              nthr >= 0 && nthr <= kMaxThreads,
           "option nthr is '", value, "'; expected 0, or 1 to the limit of ", kMaxThreads);
   return nthr;
 }

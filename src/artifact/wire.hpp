@@ -1,7 +1,6 @@
 // The numbers, strings and lists that an artifact's description is made of.
 #pragma once
 
-#include <cstring>
 #include <string>
 #include <string_view>
 
@@ -62,7 +61,7 @@ class Reader {
   template <class Number>
   Number get_fixed() {
     Number value;
-    std::memcpy(&value, take(sizeof value).data(), sizeof value);
+    take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     return value;
   }
   std::string_view get_string() { return take(get_unsigned()); }
