@@ -146,7 +146,9 @@ TEST_CASE("asking for a GPU gives one, or an error that says what is missing") {
 TEST_CASE("functions and conversions match the reference", "[gpu]") {
   check_cases(kFunctionCases, [](unsigned seed) { return function_case(seed % kFunctionCases); });
 }
-TEST_CASE("reductions and norms match the reference", "[gpu]") { check_cases(88, &reduction_case); }
+TEST_CASE("reductions and norms match the reference", "[gpu]") {
+  check_cases(130, &reduction_case);
+}
 TEST_CASE("gather and scatter and cumsum match the reference", "[gpu]") {
   check_cases(45, &indexing_case);
 }

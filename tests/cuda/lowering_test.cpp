@@ -56,7 +56,8 @@ TEST_CASE("a linear layer with a bias and a residual is one call of cuBLASLt") {
   ir::Graph graph;
   const Expr x = add_input(graph, {2, 128, 384}, DType::bf16);
   const Expr product = matmul(x, swap_axes(add_input(graph, {384, 384}, DType::bf16), 0, 1));
-  add_output(with_type(product + add_input(graph, {384}, DType::bf16) + x, DType::bf16));
+  add_output(
+      with_type(product + cast(add_input(graph, {384}, DType::bf16), DType::f32) + x, DType::bf16));
   CHECK(lower_for(graph).names() == "cuBLASLt");
 }
 

@@ -75,7 +75,7 @@ void Gpu::upload(void* to, const void* from, int64_t bytes) const {
 
 std::shared_ptr<std::byte> Gpu::resident(const Blob& blob) const {
   const std::lock_guard lock(mutex_);
-  if (const auto found = resident_.find(blob.identity()); found != resident_.end()) {
+  if (const auto found = resident_.find(&blob); found != resident_.end()) {
     if (auto copy = found->second.lock()) return copy;
   }
   if (resident_.size() % 256 == 255) {
@@ -87,7 +87,7 @@ std::shared_ptr<std::byte> Gpu::resident(const Blob& blob) const {
     cudaFree(memory);
   });
   upload(copy.get(), blob.data(), blob.size());
-  resident_[blob.identity()] = copy;
+  resident_[&blob] = copy;
   return copy;
 }
 

@@ -81,7 +81,8 @@ class Gpu {
   void* allocate(int64_t bytes) const;
   // Waits until the bytes have arrived.
   void upload(void* to, const void* from, int64_t bytes) const;
-  // The blob in the GPU's memory. All the plans that hold it share one copy.
+  // The blob in the GPU's memory. All the plans that hold it share one copy, and keep the blob
+  // for longer than that.
   std::shared_ptr<std::byte> resident(const Blob& blob) const;
 
   // Host memory in which kernels report an index out of range.
@@ -97,7 +98,8 @@ class Gpu {
   cudaStream_t uploads_ = nullptr;
   int64_t* fault_ = nullptr;
   mutable std::mutex mutex_;
-  mutable std::map<uint64_t, std::weak_ptr<std::byte>> resident_;
+  // Not by identity, since the plug-in and its host each count their own.
+  mutable std::map<const Blob*, std::weak_ptr<std::byte>> resident_;
 };
 
 // Throws an unsupported Error that says what is missing if there is no driver or no GPU.

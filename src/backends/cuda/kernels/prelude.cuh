@@ -4,9 +4,8 @@ using Long = long long;
 using U = unsigned long long;
 using R = float;
 #define DEVICE __device__ __forceinline__
-#define KERNEL_WITH(attribute) \
-  extern "C" __global__ void attribute __launch_bounds__(kThreads) kernel(const Args args)
-#define KERNEL KERNEL_WITH()
+#define KERNEL_WITH(...) extern "C" __global__ void __VA_ARGS__ kernel(const Args args)
+#define KERNEL KERNEL_WITH(__launch_bounds__(kThreads))
 #define UNROLL _Pragma("unroll")
 
 struct Args {
@@ -151,9 +150,8 @@ struct Dims {
   }
 };
 
-// Each run of kAlignment elements along the last axis is dense and aligned. kBias is what the
-// address cannot hold: half a byte, or the start of a counter.
-template <int kAddress, Type kType, class Extents, class Steps, int kAlignment, Long kBias>
+// kBias is what the address cannot hold: half a byte, or the start of a counter.
+template <int kAddress, Type kType, class Extents, class Steps, Long kBias>
 struct Tensor {
   using Shape = Extents;
   using Strides = Steps;
@@ -172,15 +170,18 @@ struct Tensor {
     return sum;
   }
 
-  static DEVICE Element read(const Args& args, I offset) {
+  static DEVICE Raw<kType> read_raw(const Args& args, I offset) {
     if constexpr (kType == counter) {
       return kBias + offset;
     } else if constexpr (kNibbles) {
       const I nibble = offset + kBias;
-      return convert<kType>(Long(data(args)[nibble >> 1] >> 4 * (nibble & 1)));
+      return narrow<kType>(Long(data(args)[nibble >> 1] >> 4 * (nibble & 1)));
     } else {
-      return widen<kType>(data(args)[offset]);
+      return data(args)[offset];
     }
+  }
+  static DEVICE Element read(const Args& args, I offset) {
+    return widen<kType>(read_raw(args, offset));
   }
   template <class From>
   static DEVICE void write(const Args& args, I offset, From value) {
@@ -199,34 +200,45 @@ struct Tensor {
     write(args, offset(at), value);
   }
 
-  // Runs along the last axis, which start at a multiple of their length.
-  template <int kCount>
+  // Consecutive elements along the last axis. With kVector they are dense and aligned, and with
+  // kRagged they may hang over either end.
+  template <int kCount, bool kVector, bool kRagged>
   struct alignas(least<int>(kCount * sizeof(Raw<kType>), 16)) Run {
     Raw<kType> raw[kCount];
+
+    DEVICE Element operator[](int i) const { return widen<kType>(raw[i]); }
+    static DEVICE bool holds(const I* at, int i) {
+      return !kRagged || (at[kRank - 1] + i >= 0 && at[kRank - 1] + i < Shape::get(kRank - 1));
+    }
+    static DEVICE I place(const I* at, int i) { return offset(at) + i * Strides::get(kRank - 1); }
+
+    static DEVICE Run load(const Args& args, const I* at) {
+      Run run;
+      if (!holds(at, 0) || !holds(at, kCount - 1)) {
+        UNROLL for (int i = 0; i < kCount; ++i) run.raw[i] =
+            holds(at, i) ? read_raw(args, place(at, i)) : 0;
+      } else if constexpr (kVector) {
+        run = *reinterpret_cast<const Run*>(data(args) + offset(at));
+      } else {
+        UNROLL for (int i = 0; i < kCount; ++i) run.raw[i] = read_raw(args, place(at, i));
+      }
+      return run;
+    }
+    template <class From>
+    static DEVICE void store(const Args& args, const I* at, const From (&values)[kCount]) {
+      if constexpr (kVector) {
+        if (holds(at, 0) && holds(at, kCount - 1)) {
+          Run run;
+          UNROLL for (int i = 0; i < kCount; ++i) run.raw[i] = narrow<kType>(values[i]);
+          *reinterpret_cast<Run*>(data(args) + offset(at)) = run;
+          return;
+        }
+      }
+      UNROLL for (int i = 0; i < kCount; ++i) {
+        if (holds(at, i)) write(args, place(at, i), values[i]);
+      }
+    }
   };
-  template <int kCount>
-  static DEVICE void load_run(const Args& args, const I* at, Element (&values)[kCount]) {
-    if constexpr (kCount > 1 && kCount <= kAlignment) {
-      const auto run = *reinterpret_cast<const Run<kCount>*>(data(args) + offset(at));
-      UNROLL for (int i = 0; i < kCount; ++i) values[i] = widen<kType>(run.raw[i]);
-    } else {
-      UNROLL for (int i = 0; i < kCount; ++i) {
-        values[i] = read(args, offset(at) + i * Strides::get(kRank - 1));
-      }
-    }
-  }
-  template <class From, int kCount>
-  static DEVICE void store_run(const Args& args, const I* at, const From (&values)[kCount]) {
-    if constexpr (kCount > 1 && kCount <= kAlignment) {
-      Run<kCount> run;
-      UNROLL for (int i = 0; i < kCount; ++i) run.raw[i] = narrow<kType>(values[i]);
-      *reinterpret_cast<Run<kCount>*>(data(args) + offset(at)) = run;
-    } else {
-      UNROLL for (int i = 0; i < kCount; ++i) {
-        write(args, offset(at) + i * Strides::get(kRank - 1), values[i]);
-      }
-    }
-  }
 };
 
 // One thread for each index of a shape.

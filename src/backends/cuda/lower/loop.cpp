@@ -100,18 +100,7 @@ class LoopPrinter {
     const int64_t splits = has_line_work || shape_.clustered ? shape_.splits : 1;
     loaded_.assign(facts_.size(), false);
     body_.clear();
-    emit(shape_.clustered ? "KERNEL_WITH(__cluster_dims__(kSplits))" : "KERNEL",
-         " { FOR_EACH_BLOCK(block) {\nconst I split = block % ", splits, ";\n",
-         "const int lane = threadIdx.x ", shape_.rows_inner ? "/ kBlockRows" : "% kLanes", ";\n",
-         "const I any_row = block / ", splits, " * kBlockRows + threadIdx.x ",
-         shape_.rows_inner ? "% kBlockRows" : "/ kLanes", ";\n",
-         "const I row = least<I>(any_row, Rows::kCount - 1);\nI at[Rows::kRank + "
-         "Line::kRank];\nRows::unravel(row, at);\n",
-         // Runs past the end repeat the last, so that only sums and stores need to check.
-         "const auto seek = [&](I chunk, int u) {\n",
-         "const I run = ((split * kChunks + chunk) * kUnroll + u) * kLanes + lane;\n",
-         "Line::unravel(least<I>(run, Line::kCount / kRun - 1) * kRun, at + Rows::kRank);\n",
-         "return any_row < Rows::kCount && run < Line::kCount / kRun;\n};\nseek(0, 0);\n");
+    emit_opening(splits);
     for (int pass = 0; pass <= last; ++pass) {
       emit_row_values(pass);
       for_each_reduction(pass, [&](int index, const std::string&) {
@@ -147,10 +136,43 @@ class LoopPrinter {
                                  builder_.limits));
   }
 
+  // Finds the thread's row, and defines seek(chunk, u), which moves `at` to one of its runs. Runs
+  // past the end repeat the last, so that only sums and stores need to check.
+  void emit_opening(int64_t splits) {
+    // While one cluster waits for its sums, another on the same compute units should be loading.
+    const int resident = shape_.unroll * shape_.run <= 32 ? 1024 / shape_.threads() : 1;
+    emit(shape_.clustered
+             ? text("KERNEL_WITH(__cluster_dims__(kSplits) __launch_bounds__(kThreads, ", resident,
+                    "))")
+             : "KERNEL");
+    emit(" { FOR_EACH_BLOCK(block) {\nconst I split = block % ", splits, ";\n");
+    emit("const int lane = threadIdx.x ", shape_.rows_inner ? "/ kBlockRows" : "% kLanes", ";\n");
+    emit("const I any_row = block / ", splits, " * kBlockRows + threadIdx.x ",
+         shape_.rows_inner ? "% kBlockRows" : "/ kLanes", ";\n");
+    emit(
+        "const I row = least<I>(any_row, Rows::kCount - 1);\n"
+        "I at[Rows::kRank + Line::kRank] = {};\n"
+        "Rows::unravel(row, at);\n");
+    const int64_t phase = operands_[shape_.lead].offset % shape_.run;
+    emit("const I overhang = ",
+         shape_.ragged ? text("(T", shape_.lead, "::offset(at) + ", phase, ") & (kRun - 1)") : "0",
+         ";\n");
+    emit(
+        "const auto seek = [&](I chunk, int u) {\n"
+        "const I run = ((split * kChunks + chunk) * kUnroll + u) * kLanes + lane;\n"
+        "Line::unravel(least<I>(run, kRuns - 1) * kRun, at + Rows::kRank);\n"
+        "at[Rows::kRank] -= overhang;\n"
+        "return any_row < Rows::kCount && run < kRuns;\n};\n");
+  }
+
   Source declarations() const {
     Source source;
     source.use(program_);
-    for (size_t i = 0; i < operands_.size(); ++i) source.tensor(text("T", i), operands_[i]);
+    for (size_t i = 0; i < operands_.size(); ++i) {
+      source.tensor(text("T", i), operands_[i]);
+      source.line("using Run", i, " = T", i, "::Run<", shape_.run, ", ", bool{shape_.vectors[i]},
+                  ", ", shape_.ragged, ">;");
+    }
     for (int index = 0; index < std::ssize(facts_); ++index) {
       if (facts_[index].partials.rank() > 0)
         source.tensor(text("Partials", index), facts_[index].partials);
@@ -158,6 +180,7 @@ class LoopPrinter {
     source.dims("Rows", shape_.rows);
     source.dims("Line", shape_.line);
     source.constant("kRun", shape_.run);
+    source.constant("kRuns", shape_.runs());
     source.constant("kUnroll", shape_.unroll);
     source.constant("kLanes", shape_.lanes);
     source.constant("kChunks", shape_.chunks);
@@ -186,16 +209,25 @@ class LoopPrinter {
     emit("}\n");
   }
 
-  // All of a chunk's loads come before its first store, which may be to the same place.
+  // A cluster has no registers to spare for what all rows share, which is in cache anyway.
+  bool loads_late(const Instruction& load) const {
+    const Dims& strides = operands_[load.input].strides;
+    return shape_.clustered && !shape_.rows.empty() &&
+           std::count(strides.begin(), strides.begin() + std::ssize(shape_.rows), 0) ==
+               std::ssize(shape_.rows);
+  }
+
+  // A chunk's loads are issued together, since the compiler cannot move them past a store.
   void emit_loads(const std::vector<bool>& needed, std::string_view chunk) {
     for (int index = 0; index < std::ssize(facts_); ++index) {
       const Instruction& load = program_.code[index];
-      if (load.kind != Kind::load || !facts_[index].varies || !needed[index] || loaded_[index])
+      if (load.kind != Kind::load || !facts_[index].varies || !needed[index] || loaded_[index] ||
+          loads_late(load))
         continue;
       loaded_[index] = shape_.chunks == 1;
-      emit("T", load.input, "::Element x", index, "[kUnroll][kRun];\n",
-           "UNROLL for (int u = 0; u < kUnroll; ++u) seek(", chunk, ", u), T", load.input,
-           "::load_run(args, at, x", index, "[u]);\n");
+      emit("Run", load.input, " x", index,
+           "[kUnroll];\nUNROLL for (int u = 0; u < kUnroll; ++u) seek(", chunk, ", u), x", index,
+           "[u] = Run", load.input, "::load(args, at);\n");
     }
   }
 
@@ -209,6 +241,13 @@ class LoopPrinter {
     emit("for (I chunk = 0; chunk < kChunks; ++chunk) {\n");
     emit_loads(needed, "chunk");
     emit("UNROLL for (int u = 0; u < kUnroll; ++u) {\nconst bool inside = seek(chunk, u);\n");
+    for (int index = 0; index < std::ssize(facts_); ++index) {
+      const Instruction& load = program_.code[index];
+      if (!needed[index] || load.kind != Kind::load) continue;
+      emit("const auto z", index, " = ",
+           loads_late(load) ? text("Run", load.input, "::load(args, at)") : text("x", index, "[u]"),
+           ";\n");
+    }
     std::vector<size_t> stored;
     for (size_t output = 0; output < program_.results.size() && pass == last_pass_; ++output) {
       if (stores_line(output)) stored.push_back(output);
@@ -220,18 +259,17 @@ class LoopPrinter {
     for (int index = 0; index < std::ssize(facts_); ++index) {
       if (!needed[index]) continue;
       emit(print_instruction(
-          program_, index,
-          program_.code[index].kind == Kind::load ? text("x", index, "[u][i]") : ""));
+          program_, index, program_.code[index].kind == Kind::load ? text("z", index, "[i]") : ""));
     }
     for_each_reduction(pass, [&](int index, const std::string& fn) {
-      emit("sum", index, " = inside ? ", fn, "(sum", index, ", t", program_.code[index].args[0],
-           ") : sum", index, ";\n");
+      emit("sum", index, " = inside && Run0::holds(at, i) ? ", fn, "(sum", index, ", t",
+           program_.code[index].args[0], ") : sum", index, ";\n");
     });
     for (const size_t output : stored)
       emit("y", output, "[i] = t", program_.results[output], ";\n");
     emit("}\n");
     for (const size_t output : stored) {
-      emit("if (inside) T", input_count_ + output, "::store_run(args, at, y", output, ");\n");
+      emit("if (inside) Run", input_count_ + output, "::store(args, at, y", output, ");\n");
     }
     emit("}\n}\n");
   }

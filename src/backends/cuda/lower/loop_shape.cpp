@@ -33,6 +33,24 @@ int64_t choose_run(const std::vector<Operand>& operands) {
   return std::min(wanted, allowed);
 }
 
+// Whether an operand's runs are aligned wherever those of `lead` are.
+bool in_phase(const Operand& operand, const Operand& lead, int64_t run) {
+  if (operand.is_index || bits_of(operand.dtype) < 8 || operand.strides.back() != 1) return false;
+  int64_t period = std::gcd(run, operand.offset - lead.offset);
+  for (int axis = 0; axis < lead.rank(); ++axis)
+    period = std::gcd(period, operand.strides[axis] - lead.strides[axis]);
+  return period == run;
+}
+
+// Short where an operand is out of phase, since its elements are then read one by one.
+int64_t choose_ragged_run(const std::vector<Operand>& operands, const Operand& lead) {
+  const auto allows_eight = [&](const Operand& operand) {
+    return operand.strides.back() == 0 ||
+           (bits_of(operand.dtype) <= 16 && in_phase(operand, lead, 8));
+  };
+  return std::ranges::all_of(operands, allows_eight) ? 8 : 4;
+}
+
 // Where an operand is dense along another axis than the last, walks both axes in small tiles, so
 // that a block uses all of each sector that it touches.
 void tile_transposed(std::vector<Operand>& operands) {
@@ -62,13 +80,15 @@ LoopShape::LoopShape(std::vector<Operand>& operands, size_t input_count, AxisSet
                      const Limits& limits) {
   // Reductions follow the order of their largest operand, and the rest that of their largest
   // output.
-  const auto lead = std::ranges::max_element(operands.begin() + (reduced_axes ? 0 : input_count),
-                                             operands.end(), {}, traffic_of);
-  Dims order = memory_order(*lead);
+  lead = std::ranges::max_element(operands.begin() + (reduced_axes ? 0 : input_count),
+                                  operands.end(), {}, traffic_of) -
+         operands.begin();
+  const Operand& largest = operands[lead];
+  Dims order = memory_order(largest);
   const auto is_row = [&](int64_t axis) {
     return reduced_axes != 0 && !contains(reduced_axes, axis);
   };
-  rows_inner = !order.empty() && is_row(order.back()) && lead->shape[order.back()] > 1;
+  rows_inner = !order.empty() && is_row(order.back()) && largest.shape[order.back()] > 1;
   int row_rank = std::ranges::stable_partition(order, is_row).begin() - order.begin();
   rearrange(operands, order);
   if (merge_axes(operands, row_rank, static_cast<int>(order.size())) == 0) {
@@ -77,11 +97,31 @@ LoopShape::LoopShape(std::vector<Operand>& operands, size_t input_count, AxisSet
   row_rank = merge_axes(operands, 0, row_rank);
   if (reduced_axes == 0) tile_transposed(operands);
 
-  const Dims& shape = operands[0].shape;
+  const Dims& shape = largest.shape;
+  const int last = largest.rank() - 1;
+  ragged = !rows_inner && (reduced_axes == 0 || row_rank == last) && shape[last] >= 256 &&
+           element_count(shape) >= limits.resident_threads() && in_phase(largest, largest, 1) &&
+           aligned_run(largest, 4) < 4;
+  if (ragged) row_rank = last;
   rows.assign(shape.begin(), shape.begin() + row_rank);
   line.assign(shape.begin() + row_rank, shape.end());
-  if (!rows_inner) run = choose_run(operands);
-  reduced_axes == 0 ? spread_elements(limits) : spread_reduction(limits);
+  if (!rows_inner) run = ragged ? choose_ragged_run(operands, largest) : choose_run(operands);
+  if (reduced_axes != 0) {
+    spread_reduction(limits);
+  } else {
+    ragged ? spread_ragged_elements() : spread_elements(limits);
+  }
+  for (const Operand& operand : operands) {
+    vectors.push_back(
+        run > 1 && (ragged ? in_phase(operand, largest, run) : aligned_run(operand, run) == run));
+  }
+}
+
+void LoopShape::spread_ragged_elements() {
+  lanes = runs() >= 4096 || element_count(rows) < 8 ? 256 : 32;
+  block_rows = 256 / lanes;
+  splits = ceil_div(runs(), lanes * 16 / run);
+  unroll = ceil_div(runs(), lanes * splits);
 }
 
 void LoopShape::spread_elements(const Limits& limits) {
@@ -95,7 +135,7 @@ void LoopShape::spread_elements(const Limits& limits) {
 }
 
 void LoopShape::spread_reduction(const Limits& limits) {
-  const int64_t row_count = element_count(rows), runs = element_count(line) / run;
+  const int64_t row_count = element_count(rows), runs = this->runs();
   const int64_t wanted_threads = limits.resident_threads() / 2, usual_unroll = run >= 4 ? 4 : 8;
   const int64_t largest = std::min<int64_t>(512, limits.max_work_group_size);
   if (rows_inner) block_rows = std::min<int64_t>(power_of_two_above(row_count), 32);

@@ -94,10 +94,16 @@ std::optional<Gemm> with_native_epilogue(const Product& product,
   if (!epilogue) return gemm;
   const std::vector<Instruction>& code = epilogue->program.code;
   const Instruction* at = &code[epilogue->program.results[0]];
+  const auto unwidened = [&](int index) {
+    const Instruction& value = code[index];
+    const bool widens =
+        value.kind == Kind::cast && value.dtype == DType::f32 && is_real(code[value.args[0]].dtype);
+    return widens ? &code[value.args[0]] : &value;
+  };
   // If `at` is fn(x, y) with y of the given kind, moves to x and gives y.
   const auto peel = [&](Fn fn, Kind kind) -> const Instruction* {
     if (at->kind != Kind::apply || at->fn != fn) return nullptr;
-    const Instruction *x = &code[at->args[0]], *y = &code[at->args[1]];
+    const Instruction *x = unwidened(at->args[0]), *y = unwidened(at->args[1]);
     if (x->kind == kind) std::swap(x, y);
     if (y->kind != kind) return nullptr;
     at = x;

@@ -73,7 +73,7 @@ void Source::tensor(std::string_view name, const Operand& operand) {
   for (int axis = 0; axis < operand.rank(); ++axis) strides[axis] *= operand.shape[axis] > 1;
   line("using ", name, " = Tensor<", addresses_.size(), ", ",
        operand.is_index ? "counter" : name_of(operand.dtype), ", ", print_dims(operand.shape), ", ",
-       print_dims(strides), ", ", aligned_run(operand, 16), ", ", bias, ">;");
+       print_dims(strides), ", ", bias, ">;");
   if (!operand.is_index) addresses_.push_back(address_in(operand));
 }
 
