@@ -2,6 +2,8 @@
 
 #include <atomic>
 
+#include "base/dims.hpp"
+
 namespace plait::cuda {
 
 OnDevice::OnDevice(int ordinal) : ordinal_(ordinal) {
@@ -15,7 +17,9 @@ OnDevice::~OnDevice() {
 
 StreamMemory::StreamMemory(cudaMemPool_t pool, int64_t bytes, cudaStream_t stream)
     : stream_(stream) {
-  check(cudaMallocFromPoolAsync(&data_, bytes, pool, stream), "allocate ", bytes, " bytes");
+  // Whole words, which is how 4-bit elements are written.
+  check(cudaMallocFromPoolAsync(&data_, round_up(bytes, 4), pool, stream), "allocate ", bytes,
+        " bytes");
 }
 
 int gpu_count() {

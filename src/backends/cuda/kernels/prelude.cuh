@@ -1,5 +1,5 @@
 // What every kernel starts with. It includes nothing, which keeps NVRTC quick. Before it come the
-// index type I, kAddresses and kThreads.
+// index types I and Unsigned, kAddresses and kThreads.
 using Long = long long;
 using U = unsigned long long;
 using R = float;
@@ -204,35 +204,51 @@ struct Tensor {
   // kRagged they may hang over either end.
   template <int kCount, bool kVector, bool kRagged>
   struct alignas(least<int>(kCount * sizeof(Raw<kType>), 16)) Run {
-    Raw<kType> raw[kCount];
+    // Narrow elements stay packed until they are used, so that nothing waits for a load early.
+    static constexpr int kBits = 8 * sizeof(Raw<kType>);
+    static constexpr int kShare = kVector && kBits < 32 && kBits * kCount >= 32 ? 32 / kBits : 1;
+    Raw<(kShare > 1 ? s32 : kType)> words[kCount / kShare];
 
-    DEVICE Element operator[](int i) const { return widen<kType>(raw[i]); }
-    static DEVICE bool holds(const I* at, int i) {
-      return !kRagged || (at[kRank - 1] + i >= 0 && at[kRank - 1] + i < Shape::get(kRank - 1));
+    DEVICE Element operator[](int i) const {
+      if constexpr (kShare == 1) {
+        return widen<kType>(words[i]);
+      } else {
+        return widen<kType>(Raw<kType>(words[i / kShare] >> i % kShare * kBits));
+      }
     }
+    // The run starts as zeros.
+    DEVICE void set(int i, Raw<kType> raw) {
+      if constexpr (kShare == 1) {
+        words[i] = raw;
+      } else {
+        words[i / kShare] |= (raw & (1U << kBits) - 1) << i % kShare * kBits;
+      }
+    }
+    static DEVICE bool holds(const I* at, int i) {
+      return !kRagged || Unsigned(at[kRank - 1] + i) < Shape::get(kRank - 1);
+    }
+    static DEVICE bool is_whole(const I* at) { return holds(at, 0) && holds(at, kCount - 1); }
     static DEVICE I place(const I* at, int i) { return offset(at) + i * Strides::get(kRank - 1); }
 
     static DEVICE Run load(const Args& args, const I* at) {
-      Run run;
-      if (!holds(at, 0) || !holds(at, kCount - 1)) {
-        UNROLL for (int i = 0; i < kCount; ++i) run.raw[i] =
-            holds(at, i) ? read_raw(args, place(at, i)) : 0;
-      } else if constexpr (kVector) {
-        run = *reinterpret_cast<const Run*>(data(args) + offset(at));
-      } else {
-        UNROLL for (int i = 0; i < kCount; ++i) run.raw[i] = read_raw(args, place(at, i));
-      }
+      if (kVector && is_whole(at)) return *reinterpret_cast<const Run*>(data(args) + offset(at));
+      Run run = {};
+      UNROLL for (int i = 0; i < kCount; ++i)
+          run.set(i, holds(at, i) ? read_raw(args, place(at, i)) : 0);
       return run;
     }
     template <class From>
     static DEVICE void store(const Args& args, const I* at, const From (&values)[kCount]) {
-      if constexpr (kVector) {
-        if (holds(at, 0) && holds(at, kCount - 1)) {
-          Run run;
-          UNROLL for (int i = 0; i < kCount; ++i) run.raw[i] = narrow<kType>(values[i]);
-          *reinterpret_cast<Run*>(data(args) + offset(at)) = run;
-          return;
+      if (kVector && is_whole(at)) {
+        Run run = {};
+        if constexpr (kShare == 2) {
+          UNROLL for (int i = 0; i < kCount; i += 2) run.words[i / 2] =
+              pack<kType>(values[i], values[i + 1]);
+        } else {
+          UNROLL for (int i = 0; i < kCount; ++i) run.set(i, narrow<kType>(values[i]));
         }
+        *reinterpret_cast<Run*>(data(args) + offset(at)) = run;
+        return;
       }
       UNROLL for (int i = 0; i < kCount; ++i) {
         if (holds(at, i)) write(args, place(at, i), values[i]);

@@ -119,7 +119,8 @@ void Source::output(const std::optional<Epilogue>& epilogue, std::span<const Ope
 std::string Source::print(std::string_view body, const Geometry& geometry) const {
   // Half the range, since kernels step past the end before they check.
   const bool narrow = std::max(largest_index_, geometry.global_range()) < INT32_MAX / 2;
-  return text("using I = ", narrow ? "int" : "long long",
+  const std::string_view index = narrow ? "int" : "long long";
+  return text("using I = ", index, ";\nusing Unsigned = unsigned ", index,
               ";\nconstexpr int kAddresses = ", addresses_.size(),
               ", kThreads = ", geometry.group_size, ";\nconstexpr I kBlocks = ", geometry.groups,
               ";\n", kernel_text::prelude, declarations_, body);
