@@ -1,5 +1,7 @@
 #include "runner.hpp"
 
+#include <sys/mman.h>
+
 namespace plait::python {
 namespace {
 
@@ -7,6 +9,15 @@ nb::tuple tuple_of(const int64_t* values, int32_t count) {
   nb::list list;
   for (int32_t i = 0; i < count; ++i) list.append(values[i]);
   return nb::tuple(list);
+}
+
+// A large new array is untouched memory, and faulting it in 4 KiB at a time can take several times
+// as long as computing it.
+void ask_for_huge_pages(void* data, int64_t size) {
+  constexpr int64_t kHugePage = 2 << 20;
+  const int64_t lead = -reinterpret_cast<uintptr_t>(data) % kHugePage;
+  const int64_t bytes = (size - lead) / kHugePage * kHugePage;
+  if (bytes >= 2 * kHugePage) madvise(static_cast<char*>(data) + lead, bytes, MADV_HUGEPAGE);
 }
 
 [[noreturn]] void refuse(const plait_port& port, bool is_output, const std::string& fault) {
@@ -130,6 +141,9 @@ nb::list Runner::execute(const nb::tuple& arguments, nb::handle given) {
   for (size_t i = 0; i < output_count; ++i) {
     tensors.push_back(
         read(reader, PyList_GetItem(outputs.ptr(), i), binding->info.outputs[i], true));
+    if (given.is_none() && device_.device_type == kDLCPU) {
+      ask_for_huge_pages(tensors.back().data, binding->info.outputs[i].tensor.bytes);
+    }
   }
 
   std::vector<plait_step_time> times(profiling ? binding->info.step_count : 0);
