@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import plait
 import torch
+
+import plait
 
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "u8": torch.uint8}
 LAYOUTS = {"planar": torch.contiguous_format, "channels-last": torch.channels_last}
@@ -57,31 +58,21 @@ class Resize:
         case, aten = self.case, torch.ops.aten
         if case.direction == "forward":
             return lambda: aten._upsample_bilinear2d_aa(self.x, case.size, False)
-        return lambda: aten._upsample_bilinear2d_aa_backward(
-            self.y, case.size, case.shape, False
-        )
+        return lambda: aten._upsample_bilinear2d_aa_backward(self.y, case.size, case.shape, False)
 
     def expected(self) -> torch.Tensor:
         """PyTorch's result in f32, for the first image."""
         case, aten = self.case, torch.ops.aten
         if case.direction == "forward":
-            result = aten._upsample_bilinear2d_aa(
-                self.x[:1].float().cpu(), case.size, False
-            )
+            result = aten._upsample_bilinear2d_aa(self.x[:1].float().cpu(), case.size, False)
         else:
             gradient, shape = self.y[:1].float().cpu(), (1, *case.shape[1:])
-            result = aten._upsample_bilinear2d_aa_backward(
-                gradient, case.size, shape, False
-            )
+            result = aten._upsample_bilinear2d_aa_backward(gradient, case.size, shape, False)
         return torch.Tensor(result)
 
     def disagreement(self, actual: torch.Tensor) -> str:
         expected = self.expected()
-        error = float(
-            (actual[:1].float().cpu() - expected).abs().max() / expected.abs().max()
-        )
+        error = float((actual[:1].float().cpu() - expected).abs().max() / expected.abs().max())
         return (
-            ""
-            if error < (1e-4 if self.case.dtype == "f32" else 8e-3)
-            else f"WRONG by {error:.1e}"
+            "" if error < (1e-4 if self.case.dtype == "f32" else 8e-3) else f"WRONG by {error:.1e}"
         )

@@ -10,11 +10,11 @@ import re
 import time
 from collections.abc import Callable, Iterator
 
-import plait
 import torch
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+import plait
 from harness import Function, Table, race
 
 from ._resize import DTYPES, LAYOUTS, Case, Resize
@@ -49,7 +49,7 @@ class OnGpu(Function):
         function()
 
     def time(self, runs: int) -> float:
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         super().time(1)
         start.record()
         super().time(3 * runs)
@@ -65,9 +65,7 @@ class Session:
         target = torch.empty_like(source)
         copy = OnGpu("copy", lambda: target.copy_(source))
         self._bandwidth = 2 * source.nbytes / race([copy], 0.1).seconds["copy"]
-        print(
-            f"{torch.cuda.get_device_name()}: a copy moves {self._bandwidth / 1e12:.2f} TB/s"
-        )
+        print(f"{torch.cuda.get_device_name()}: a copy moves {self._bandwidth / 1e12:.2f} TB/s")
 
     def wants(self, label: str) -> bool:
         return re.search(self._arguments.only, label) is not None
@@ -81,9 +79,7 @@ class Session:
         group: str,
         note: str,
     ) -> None:
-        result = race(
-            [OnGpu(*entry) for entry in calls.items()], self._arguments.seconds
-        )
+        result = race([OnGpu(*entry) for entry in calls.items()], self._arguments.seconds)
         result.limit, result.peak_bytes = size / self._bandwidth, {}
         table.add(label, result, group, note)
 
@@ -95,9 +91,7 @@ def disagreement(actual: torch.Tensor, expected: torch.Tensor) -> str:
 
 def race_resizes(session: Session) -> None:
     table = Table(["Plait", "PyTorch"], 64)
-    choices = itertools.product(
-        ["forward", "backward"], ["f32", "bf16"], LAYOUTS, RESIZES
-    )
+    choices = itertools.product(["forward", "backward"], ["f32", "bf16"], LAYOUTS, RESIZES)
     for direction, dtype, layout, (shape, size) in choices:
         case = Case(shape, size, dtype, layout, direction)
         if session.wants(f"resize {case}"):
@@ -111,13 +105,9 @@ def race_resizes(session: Session) -> None:
     table.summarise()
 
 
-def attention_calls(
-    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor
-) -> dict[str, Call]:
+def attention_calls(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> dict[str, Call]:
     graph, causal = plait.Graph(), q.shape[2] > 1
-    values = [
-        graph.input(n, "bf16", x.shape) for n, x in zip("qkv", (q, k, v), strict=True)
-    ]
+    values = [graph.input(n, "bf16", x.shape) for n, x in zip("qkv", (q, k, v), strict=True)]
     mask = "top_left" if causal else "none"
     graph.output(graph.op("ScaledDotProductAttention", *values, causal=mask))
     plan = graph.compile(device="cuda")
@@ -156,27 +146,17 @@ def race_attention(session: Session) -> None:
     table = Table(["Plait", "cuDNN", "Flash"], 64)
     for batch, heads, kv_heads, queries, keys, size in ATTENTIONS:
         kind = "decode" if queries == 1 else "prefill"
-        label = (
-            f"attention {kind} {batch}, {heads}, {kv_heads}, {queries}, {keys}, {size}"
-        )
+        label = f"attention {kind} {batch}, {heads}, {kv_heads}, {queries}, {keys}, {size}"
         if session.wants(label):
-            shapes = [(batch, heads, queries, size)] + 2 * [
-                (batch, kv_heads, keys, size)
-            ]
-            q, k, v = (
-                torch.randn(s, device="cuda", dtype=torch.bfloat16) for s in shapes
-            )
+            shapes = [(batch, heads, queries, size)] + 2 * [(batch, kv_heads, keys, size)]
+            q, k, v = (torch.randn(s, device="cuda", dtype=torch.bfloat16) for s in shapes)
             calls = attention_calls(q, k, v)
             note = disagreement(calls["Plait"](), calls["Flash"]())
-            session.add(
-                table, label, calls, 2 * k.nbytes if queries == 1 else 0, kind, note
-            )
+            session.add(table, label, calls, 2 * k.nbytes if queries == 1 else 0, kind, note)
     table.summarise()
 
 
-def chains(
-    dtype: str, shape: tuple[int, int]
-) -> Iterator[tuple[str, dict[str, Call], int]]:
+def chains(dtype: str, shape: tuple[int, int]) -> Iterator[tuple[str, dict[str, Call], int]]:
     x, y = torch.randn(2, *shape, device="cuda", dtype=DTYPES[dtype]).unbind()
     y, weight = y.clone(), torch.randn(shape[1], device="cuda", dtype=DTYPES[dtype])
     definitions: dict[str, tuple[Callable[..., torch.Tensor], list[torch.Tensor]]] = {

@@ -73,9 +73,7 @@ def run(arguments: argparse.Namespace) -> None:
     torch.set_num_threads(arguments.threads)
     table = Table(["Plait", "PyTorch"], 58)
     with Limits(arguments.threads) as limits:
-        for (direction, dtype), layout, (shape, size) in itertools.product(
-            KINDS, LAYOUTS, SIZES
-        ):
+        for (direction, dtype), layout, (shape, size) in itertools.product(KINDS, LAYOUTS, SIZES):
             case = Case(shape, size, dtype, layout, direction)
             if not re.search(arguments.only, str(case)):
                 continue
@@ -85,15 +83,11 @@ def run(arguments: argparse.Namespace) -> None:
                 Function("Plait", call),
                 Function("PyTorch", resize.with_pytorch()),
             ]
-            result = race(
-                contenders, arguments.seconds, limits, Work(bytes=resize.bytes)
-            )
+            result = race(contenders, arguments.seconds, limits, Work(bytes=resize.bytes))
             group, note = f"{direction} {dtype}", resize.disagreement(call())
             if dtype == "u8" and layout == "channels-last" and shape[1] == 3:
                 group += " channels-last RGB"
                 others = race(image_libraries(resize, cv2), arguments.seconds).seconds
-                note += ", ".join(
-                    f"{name} {time * 1e3:.3g} ms" for name, time in others.items()
-                )
+                note += ", ".join(f"{name} {time * 1e3:.3g} ms" for name, time in others.items())
             table.add(str(case), result, group, note)
     table.summarise()

@@ -1,15 +1,14 @@
 """CUDA tensors through the Python package. Without a GPU, these are reported as skipped."""
 
-import plait
-import plait.torch
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional
 
-pytestmark = pytest.mark.skipif(
-    not torch.cuda.is_available(), reason="there is no CUDA GPU"
-)
+import plait
+import plait.torch
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
 
 
 @pytest.fixture(autouse=True)
@@ -64,18 +63,12 @@ def test_a_convolutional_network_trains():
     model = nn.Sequential(*layers, nn.Flatten(), nn.Linear(8 * 25, 4)).cuda()
     x, weights = torch.randn(5, 3, 11, 11, device="cuda"), list(model.parameters())
     expected = torch.autograd.grad(model(x).square().sum(), weights)
-    actual = torch.autograd.grad(
-        torch.compile(model, backend="plait")(x).square().sum(), weights
-    )
+    actual = torch.autograd.grad(torch.compile(model, backend="plait")(x).square().sum(), weights)
     torch.testing.assert_close(actual, expected, atol=1e-3, rtol=1e-3)
 
 
 def test_interpolate_and_its_gradient_match_pytorch_on_a_misaligned_view():
-    x = (
-        torch.rand(1 + 2 * 3 * 53 * 47, device="cuda")[1:]
-        .view(2, 3, 53, 47)
-        .requires_grad_()
-    )
+    x = torch.rand(1 + 2 * 3 * 53 * 47, device="cuda")[1:].view(2, 3, 53, 47).requires_grad_()
     results = []
     for interpolate in (plait.torch.interpolate, functional.interpolate):
         y = interpolate(x, (17, 61), mode="bilinear", antialias=True)
@@ -86,15 +79,10 @@ def test_interpolate_and_its_gradient_match_pytorch_on_a_misaligned_view():
 @pytest.mark.parametrize("queries", [1, 200])
 def test_attention_and_its_gradients_match_pytorch(queries):
     shapes = (2, 8, queries, 64), (2, 2, 200, 64), (2, 2, 200, 64)
-    inputs = [
-        torch.randn(s, device="cuda", dtype=torch.half, requires_grad=True)
-        for s in shapes
-    ]
+    inputs = [torch.randn(s, device="cuda", dtype=torch.half, requires_grad=True) for s in shapes]
     results = []
     for module in (plait.torch, functional):
-        y = module.scaled_dot_product_attention(
-            *inputs, is_causal=queries > 1, enable_gqa=True
-        )
+        y = module.scaled_dot_product_attention(*inputs, is_causal=queries > 1, enable_gqa=True)
         results.append((y, *torch.autograd.grad(y.square().sum(), inputs)))
     torch.testing.assert_close(*results, atol=3e-2, rtol=2e-2)
 
@@ -106,6 +94,4 @@ def test_an_artifact_runs_with_empty_caches(tmp_path):
     assert b"\x7fELF" in (tmp_path / "softmax.plait").read_bytes()
     plait.clear_cache("programs")
     plait.clear_cache("kernels")
-    torch.testing.assert_close(
-        plait.load(tmp_path / "softmax.plait")(x)[0], x.softmax(-1)
-    )
+    torch.testing.assert_close(plait.load(tmp_path / "softmax.plait")(x)[0], x.softmax(-1))
