@@ -1,11 +1,14 @@
-"""Draws the README's chart from saved benchmark output: python benchmarks/chart.py > docs/ratios.svg"""
+"""Draws the README's chart from the saved output of benchmark suites, each named for its suite.
+
+python benchmarks/chart.py attention.txt graphs.txt > docs/ratios.svg
+"""
 
 import math
 import re
+import sys
 from html import escape
 from pathlib import Path
 
-RESULTS = Path(__file__).parent / "results"
 SUMMARY = re.compile(r"^(.+): geometric mean ([\d.]+)x", re.MULTILINE)
 ROW, LEFT, PER_DOUBLING = 22, 330, 90
 
@@ -13,7 +16,7 @@ ROW, LEFT, PER_DOUBLING = 22, 330, 90
 def bars() -> list[tuple[str, float]]:
     """One for each group of each suite, or for the whole of a suite that has no groups."""
     found = []
-    for path in sorted(RESULTS.glob("*.txt")):
+    for path in map(Path, sys.argv[1:]):
         groups = SUMMARY.findall(path.read_text())
         for group, ratio in groups[:-1] or groups:
             label = path.stem.replace("_", " ") + ("" if group == "all" else f": {group}")
