@@ -38,7 +38,8 @@ plait_build() {
   mkdir -p "$folder"
   (
     flock 9
-    if [[ ! -e $folder/build.ninja || $(cat "$folder/.prefix" 2>/dev/null) != "$plait_prefix" ]]; then
+    if [[ ! -e $folder/build.ninja || $plait_root/CMakePresets.json -nt $folder/.prefix ||
+      $(cat "$folder/.prefix" 2>/dev/null) != "$plait_prefix" ]]; then
       cmake -S "$plait_root" --preset "$preset" --fresh -DCMAKE_PREFIX_PATH="$plait_prefix" || exit
       echo "$plait_prefix" >"$folder/.prefix"
     fi

@@ -81,9 +81,9 @@ Verdict compare_rows(const Number* actual, const Number* expected, const Tensor&
       ++differing;
     }
   }
-  const Verdict element = {worst, formatted("element %lld is %.9g, but the reference gives %.9g",
-                                            static_cast<long long>(worst_at),
-                                            1.0 * actual[worst_at], 1.0 * expected[worst_at])};
+  Verdict element = {worst, formatted("element %lld is %.9g, but the reference gives %.9g",
+                                      static_cast<long long>(worst_at), 1.0 * actual[worst_at],
+                                      1.0 * expected[worst_at])};
   if (worst > 1) return element;
   if (!is_real(tensor.dtype) || is_quantised(tensor.dtype)) {
     // An element rounds the other way about as often as its error is large, in levels.

@@ -57,6 +57,7 @@ Rewritten select_between_halves(Expr x) {
 
 // Moves an elementwise op with literals into the parts of a concatenation, where it joins the copy.
 Expr applied_to_parts(Expr x, int concat_argument, Expr concat) {
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): adding nodes moves them.
   const ir::Node node = x.node(), whole = concat.node();
   std::vector<Expr> parts;
   for (const ir::NodeId id : whole.args) {

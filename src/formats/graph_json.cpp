@@ -21,7 +21,7 @@ std::string quote_non_finite(std::string_view contents) {
   for (size_t i = 0; i < contents.size(); ++i) {
     const char c = contents[i];
     if (c == '"') {
-      while (++i < contents.size() && contents[i] != '"') i += contents[i] == '\\';
+      for (++i; i < contents.size() && contents[i] != '"'; ++i) i += contents[i] == '\\';
     } else if (c == 'i' || c == 'n' || c == 'I' || c == 'N') {
       for (const std::string_view word : {"Infinity", "inf", "NaN", "nan"}) {
         if (!contents.substr(i).starts_with(word)) continue;

@@ -76,6 +76,7 @@ void Graph::tidy() {
 
   std::vector<bool> live(nodes_.size());
   std::vector<NodeId> stack;
+  stack.reserve(results.size());
   for (NodeId& result : results) stack.push_back(result = resolve(result));
   while (!stack.empty()) {
     const NodeId id = stack.back();

@@ -181,7 +181,10 @@ TEST_CASE("a resize has no limit on taps or on batch times channels", "[gpu]") {
   const Expr small = resized(add_input(drawn.graph, shape), sizes);
   add_output(small);
   add_output(resized(small, {shape[2], shape[3]}, {.backward = true, .antialias = true}));
-  CHECK(fault_in(drawn) == "");
+  // Without a GPU this skips the test, which cannot happen inside a CHECK.
+  const std::string fault = fault_in(drawn);
+  INFO(fault);
+  CHECK(fault.empty());
 }
 
 TEST_CASE("all of a tensor with more than 2^31 elements is computed", "[gpu]") {

@@ -104,7 +104,8 @@ class QueuePool {
         const auto done = std::make_shared<std::latch>(tasks);
         for (int i = 0; i < tasks; ++i)
           of(self).push([=] { task(argument, i), done->count_down(); });
-        done->wait();
+        // wait() synchronises inside libstdc++, where ThreadSanitizer cannot see it.
+        while (!done->try_wait()) std::this_thread::yield();
         return 0;
       };
     } else {

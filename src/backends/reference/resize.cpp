@@ -33,11 +33,11 @@ std::vector<Weight> weights_of(const ir::Resize& op, double scale, int64_t in, i
       weights.push_back({std::clamp<int64_t>(x, 0, in - 1), y, value});
     };
     if (op.filter == Filter::nearest || op.filter == Filter::nearest_exact) {
-      add(op.filter == Filter::nearest ? step * y : centre, 1);
+      add(static_cast<int64_t>(op.filter == Filter::nearest ? step * y : centre), 1.0);
     } else if (op.antialias) {
       const double width = std::max(step, 1.0F);
-      const int64_t first = std::max<int64_t>(centre - radius * width + 0.5, 0);
-      const int64_t last = std::min<int64_t>(centre + radius * width + 0.5, in);
+      const int64_t first = std::max<int64_t>(std::floor(centre - radius * width + 0.5), 0);
+      const int64_t last = std::min<int64_t>(std::floor(centre + radius * width + 0.5), in);
       const auto at = [&](int64_t x) {
         return filter_at(op.filter, true, (x + 0.5 - centre) / width);
       };

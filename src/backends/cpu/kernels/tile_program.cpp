@@ -50,7 +50,8 @@ void TileProgram::run(BufferTable buffers, const int64_t* origin, float* tile, i
   source = {reinterpret_cast<int64_t>(tile), row_stride * int64_t{sizeof(float)}};
   while (true) {
     run_ops(code.passes[0].once, places, std::min(rows, tiling.max_rows), lanes);
-    if ((rows -= tiling.max_rows) <= 0) return;
+    rows -= tiling.max_rows;
+    if (rows <= 0) return;
     source.at += tiling.max_rows * source.row_step;
     for (size_t i = 0; i < operands.size(); ++i) {
       places[i].at +=
