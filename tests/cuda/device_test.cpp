@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_container_properties.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <thread>
 
@@ -18,6 +19,7 @@ namespace plait::testing {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
+using Catch::Matchers::IsEmpty;
 using ir::Expr;
 
 const Device& gpu() {
@@ -102,7 +104,7 @@ std::string fault_in(Case drawn, const Options& options = {}, int64_t shift = 0)
   return fault + "\n" + print(drawn.graph);
 }
 
-void check_cases(int count, FunctionRef<Case(unsigned)> draw) {
+void check_cases(int count, const auto& draw) {
   gpu();
   for (int seed = 0; seed < case_count(count); ++seed) {
     const Options options{
@@ -183,8 +185,7 @@ TEST_CASE("a resize has no limit on taps or on batch times channels", "[gpu]") {
   add_output(resized(small, {shape[2], shape[3]}, {.backward = true, .antialias = true}));
   // Without a GPU this skips the test, which cannot happen inside a CHECK.
   const std::string fault = fault_in(drawn);
-  INFO(fault);
-  CHECK(fault.empty());
+  CHECK_THAT(fault, IsEmpty());
 }
 
 TEST_CASE("all of a tensor with more than 2^31 elements is computed", "[gpu]") {
@@ -213,7 +214,7 @@ TEST_CASE("replay follows the caller's addresses and leaves earlier outputs vali
   third.scratchpad = {};
   for (Run* run : {&first, &second, &third}) run->start();
   for (Run* run : {&first, &second, &third}) {
-    CHECK(difference(run->results(), run_reference(graph, inputs), 1e-4) == "");
+    CHECK_THAT(difference(run->results(), run_reference(graph, inputs), 1e-4), IsEmpty());
     inputs[0].bytes = run->results()[0].bytes;
   }
 }
@@ -235,8 +236,9 @@ TEST_CASE("several threads run one plan on their own streams", "[gpu]") {
     }
   }
   for (int seed = 0; seed < 4; ++seed) {
-    CHECK(difference(runs[seed].results(), run_reference(graph, random_inputs(graph, seed)),
-                     1e-4) == "");
+    CHECK_THAT(
+        difference(runs[seed].results(), run_reference(graph, random_inputs(graph, seed)), 1e-4),
+        IsEmpty());
   }
 }
 
@@ -253,7 +255,8 @@ TEST_CASE("execute works inside the host's own capture", "[gpu]") {
   REQUIRE(cudaStreamEndCapture(stream.get(), &captured) == cudaSuccess);
   REQUIRE(cudaGraphInstantiate(&instance, captured, 0) == cudaSuccess);
   REQUIRE(cudaGraphLaunch(instance, stream.get()) == cudaSuccess);
-  CHECK(difference(run.results(), run_reference(graph, random_inputs(graph)), 1e-4) == "");
+  CHECK_THAT(difference(run.results(), run_reference(graph, random_inputs(graph)), 1e-4),
+             IsEmpty());
   cudaGraphExecDestroy(instance);
   cudaGraphDestroy(captured);
 }
@@ -280,7 +283,8 @@ TEST_CASE("failures are errors and the plan stays usable", "[gpu][errors]") {
   CHECK_THROWS_WITH(on_host.start(), ContainsSubstring("input 1 is not in the memory of cuda:0"));
   inputs[1].set(4, 77);
   CHECK_THROWS_WITH(Run(plan, inputs).start().results(), ContainsSubstring("index 77"));
-  CHECK(difference(good.start().results(), run_reference(graph, random_inputs(graph)), 0) == "");
+  CHECK_THAT(difference(good.start().results(), run_reference(graph, random_inputs(graph)), 0),
+             IsEmpty());
 }
 
 }  // namespace

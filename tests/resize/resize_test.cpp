@@ -1,5 +1,6 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_container_properties.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <cmath>
 
@@ -11,6 +12,7 @@
 namespace plait::testing {
 namespace {
 
+using Catch::Matchers::IsEmpty;
 using Filter = ir::Resize::Filter;
 
 // Resizes one row of values.
@@ -40,7 +42,7 @@ TEST_CASE("resizes of every rank, filter, type and layout match the reference") 
         compile_for_cpu(graph, {.nthr = 1 + seed % 5, .isa = isas[seed % isas.size()]});
     const std::string fault = resize_difference(run(plan, inputs), run_reference(graph, inputs));
     INFO("seed " << seed << "\n" << (fault.empty() ? "" : print(graph)));
-    REQUIRE(fault == "");
+    REQUIRE_THAT(fault, IsEmpty());
   }
 }
 
@@ -83,8 +85,9 @@ TEST_CASE("backward is the adjoint of forward, and repeats bit for bit on any po
   const Plan plan = compile_for_cpu(graph, {.nthr = 8});
   const Tensors outputs = run(plan, inputs);
   CHECK(std::abs(dot(outputs[0], inputs[1]) - dot(inputs[0], outputs[1])) < 1e-4);
-  CHECK(difference(run(plan, inputs, *make_runtime(threading::Kind::threadpool, 3)), outputs, 0) ==
-        "");
+  CHECK_THAT(
+      difference(run(plan, inputs, *make_runtime(threading::Kind::threadpool, 3)), outputs, 0),
+      IsEmpty());
 }
 
 TEST_CASE("backward in 16 bits is summed in f32") {
