@@ -18,7 +18,7 @@ def bars() -> list[tuple[str, float]]:
     found = []
     for path in map(Path, sys.argv[1:]):
         groups = SUMMARY.findall(path.read_text())
-        for group, ratio in groups[:-1] or groups:
+        for group, ratio in [entry for entry in groups if entry[0] != "all"] or groups:
             label = path.stem.replace("_", " ") + ("" if group == "all" else f": {group}")
             found.append((label, float(ratio)))
     return found
