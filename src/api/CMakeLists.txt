@@ -8,3 +8,6 @@ target_link_libraries(plait PRIVATE plait_core)
 target_link_options(plait PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
                                   LINKER:-z,nodelete)
 set_target_properties(plait PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR})
+
+# GNU ld looks for a library's own dependencies, and a cross build of it ignores their run path.
+target_link_options(plait INTERFACE "$<BUILD_INTERFACE:LINKER:-rpath-link,$<TARGET_FILE_DIR:DNNL::dnnl>>")
