@@ -76,6 +76,14 @@ class Plait(GraphProcess):
         own = {"runtime": runtime, "inputs": inputs, "options": options or {}}
         super().__init__("plait", {**self.request, **own, "shares_inputs": shares_inputs})
 
+    def resume(self) -> None:
+        # As oneDNN's are. Unpinned, stopped threads can wake on one core and share it for a turn.
+        cores = sorted(os.sched_getaffinity(0))
+        threads = sorted(int(task.name) for task in Path(f"/proc/{self.pid}/task").iterdir())
+        for index, thread in enumerate(threads):
+            os.sched_setaffinity(thread, {cores[index * len(cores) // len(threads)]})
+        super().resume()
+
     def close(self) -> None:
         super().close()
         self._folder.cleanup()
