@@ -16,6 +16,7 @@ namespace plait {
   X(abs,       1, value, fabs(a),                 a < 0 ? 0 - U(a) : U(a))                        \
   X(floor,     1, value, floor(a),                a)                                              \
   X(round,     1, value, rint(a),                 a)                                              \
+  X(trunc,     1, value, trunc(a),                a)                                              \
   X(sqrt,      1, value, sqrt(a),                 NONE)                                           \
   X(rsqrt,     1, value, 1 / sqrt(a),             NONE)                                           \
   X(exp,       1, value, exp(a),                  NONE)                                           \
@@ -71,6 +72,8 @@ constexpr bool commutes(Fn fn) {
   return fn == Fn::add || fn == Fn::mul || fn == Fn::max || fn == Fn::min || fn == Fn::eq ||
          fn == Fn::ne;
 }
+
+constexpr bool rounds(Fn fn) { return fn == Fn::floor || fn == Fn::round || fn == Fn::trunc; }
 
 double evaluate_real(Fn fn, double a, double b = 0, double c = 0);
 int64_t evaluate_integer(Fn fn, int64_t a, int64_t b = 0, int64_t c = 0);

@@ -34,8 +34,7 @@ std::vector<bool> exactly_needed(const ir::Graph& graph) {
   for (ir::NodeId id = graph.size(); id-- > 0;) {
     const ir::Node& node = graph[id];
     const auto* apply = node.as<ir::Apply>();
-    const bool steps =
-        !is_real(node.dtype) || (apply && (apply->fn == Fn::floor || apply->fn == Fn::round));
+    const bool steps = !is_real(node.dtype) || (apply && rounds(apply->fn));
     const bool passes = exact[id] && (ir::is_view(node.op) || ir::is_elementwise(node.op));
     for (const ir::NodeId arg : node.args) exact[arg] = exact[arg] || steps || passes;
   }

@@ -37,7 +37,7 @@ std::optional<Expr> passed_through(Fn fn, const std::vector<Expr>& args) {
     if (args[1] == args[2]) return args[1];
   }
   const bool is_whole = args[0].node().as<Cast>() && !is_real(args[0].arg(0).dtype());
-  if ((fn == Fn::round || fn == Fn::floor) && is_whole) return args[0];
+  if (rounds(fn) && is_whole) return args[0];
   const bool additive = fn == Fn::add || fn == Fn::sub;
   if (additive || fn == Fn::mul || fn == Fn::div || fn == Fn::pow) {
     if (is_literal(args[1], additive ? 0 : 1)) return args[0];

@@ -29,7 +29,6 @@ OpKind backward(std::string_view name, const char* attributes, Backward f) {
 
 Expr clamp(Expr x, double low, double high) { return minimum(maximum(x, low), high); }
 Expr between(Expr x, double low, double high) { return minimum(x > low, x < high); }
-Expr ceiling(Expr x) { return -fn(Fn::floor, -x); }
 Expr gelu_function(Expr x, const Call& op) {
   return fn(op.choice("mode") == "gelu_erf" ? Fn::gelu_erf : Fn::gelu_tanh, x);
 }
@@ -80,7 +79,7 @@ OpFamily unary_ops() {
       "Functions of one tensor",
       {
           unary("Abs", "", Fn::abs),
-          unary("Ceil", "", "", [](Expr x, const Call&) { return ceiling(x); }),
+          unary("Ceil", "", "", [](Expr x, const Call&) { return -fn(Fn::floor, -x); }),
           unary("Clamp", "min:f32 max:f32", "",
                 [](Expr x, const Call& op) { return clamp(x, op.real("min"), op.real("max")); }),
           unary("Cos", "", Fn::cos),
@@ -132,8 +131,7 @@ OpFamily unary_ops() {
           unary("Sqrt", "", Fn::sqrt),
           unary("Square", "", "", [](Expr x, const Call&) { return x * x; }),
           unary("Tanh", "", Fn::tanh),
-          unary("Trunc", "", "Rounds towards zero.",
-                [](Expr x, const Call&) { return select(x < 0, ceiling(x), fn(Fn::floor, x)); }),
+          unary("Trunc", "Rounds towards zero.", Fn::trunc),
           {"PReLU", "x, slope -> y", text("per_channel_broadcast:bool=true", kDataFormat),
            "A vector of slopes follows the channels, or else the last axis.",
            [](Call& op) -> Results {

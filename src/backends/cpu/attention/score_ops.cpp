@@ -21,20 +21,10 @@ using namespace attention;
 
 constexpr float kLog2E = 1.44269504f;
 
-// 2^x with a relative error of 1e-7, or 3e-6 if coarse. Subnormal results are flushed to zero.
+// 2^x, where the caller has subnormal results flushed to zero.
 template <bool kCoarse = false>
 HWY_INLINE VF Power(VF x) {
-#if HWY_TARGET <= HWY_AVX3
-  // Two instructions beside the polynomial, where the portable form needs five.
-  const VF fraction{_mm512_reduce_ps(x.raw, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC)};
-  return hn::MulByFloorPow2(
-      kCoarse ? Polynomial(fraction, 1.0f, 0.693044844f, 0.241280208f, 0.0522424672f, 0.0134266886f)
-              : Polynomial(fraction, 1.0f, 0.693151312f, 0.24016445f, 0.0557999139f, 0.00901702925f,
-                           0.00186713057f),
-      x);
-#else
-  return Exp2(AtMost(x, 128));
-#endif
+  return Exp2<kCoarse, true>(HWY_TARGET <= HWY_AVX3 ? x : AtMost(x, 128));
 }
 
 // Replaces each vector by change(vector, its offset in the tile, its lane).

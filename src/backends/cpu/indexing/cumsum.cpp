@@ -16,8 +16,9 @@ class CumSum final : public LinesKernel {
   void run_block(Block block) const override {
     int64_t lane = 0;
     if (lengthwise()) {
-      // Each addition waits for the last one of its line, so a few lines go side by side.
-      for (; lane + 4 <= block.width; lane += 4) sum<4>(block, lane, 4);
+      // Each addition of reals waits for the last one of its line, so a few lines go side by side.
+      for (; std::is_floating_point_v<T> && lane + 4 <= block.width; lane += 4)
+        sum<4>(block, lane, 4);
       for (; lane < block.width; ++lane) sum<1>(block, lane, 1);
     }
     constexpr int64_t kAtOnce = 256;

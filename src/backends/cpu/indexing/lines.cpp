@@ -20,7 +20,7 @@ LinesKernel::LinesKernel(std::string name, const KernelRequest& request, int axi
 
   constexpr int64_t kShortLine = 8, kBlockElements = 4096, kItemsPerThread = 8;
   // A block that holds the whole axis is read twice, so it should stay in the second-level cache.
-  constexpr int64_t kCachedElements = 32768, kLeastLanes = 256, kLaneUnit = 64;
+  constexpr int64_t kCachedElements = 32768, kLeastLanes = 1024, kLaneUnit = 64;
   const int64_t length = output.shape[axis], width = lanes_.extent;
   const bool is_fastest = output.strides[axis] < lanes_.strides[operands_.size() - 1];
   lengthwise_ = width == 1 || (is_fastest && length >= kShortLine);

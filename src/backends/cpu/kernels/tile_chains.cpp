@@ -61,7 +61,9 @@ HWY_AFTER_NAMESPACE();
 namespace plait::cpu {
 
 TileFn chain_op(Isa isa, const std::vector<Stage>& stages) {
-  const TileFn whole = common_chain_op(isa, stages);
+  const bool has_total = std::ranges::any_of(
+      stages, [](const Stage& stage) { return reduces(kStageSpecs[stage.code]); });
+  const TileFn whole = (has_total ? reducing_chain_op : mapping_chain_op)(isa, stages);
   return whole ? whole : *PLAIT_DISPATCH(isa, kInterpreter);
 }
 

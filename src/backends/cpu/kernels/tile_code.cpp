@@ -141,6 +141,9 @@ class Translator {
     if (!is_real(dtype) && natural_type(arg) != DType::f32)
       return assembler_.convert(value(arg, natural_type(arg)), dtype);
     const TileValue real = value(arg, DType::f32);
+    const Instruction& from = code_[arg];
+    if (is_real(dtype) && from.kind == Kind::apply && facts_of(from.fn).result == FnFacts::test)
+      return real;
     if (!fits_f32(dtype) || dtype == DType::f32) return assembler_.convert(real, dtype);
     return assembler_.arithmetic({.kind = Stage::Kind::narrow, .dtype = dtype}, {&real, 1},
                                  real.varies);
@@ -159,6 +162,27 @@ class Translator {
     return {code_[id].args.begin(), code_[id].args.begin() + facts_of(code_[id].fn).arity};
   }
 
+  // The tile of 16-bit reals that `id` loads or widens, if it has one user.
+  std::optional<int> narrow_input(int id) const {
+    const bool widens = code_[id].kind == Kind::cast && code_[id].dtype == DType::f32;
+    const int load = widens ? code_[id].args[0] : id;
+    const bool suits = code_[load].kind == Kind::load && bits_of(code_[load].dtype) == 16 &&
+                       facts_[id].uses == 1 && facts_[id].varies == kByBoth &&
+                       held_[id].made.place == -1;
+    return suits ? std::optional(load) : std::nullopt;
+  }
+
+  // Adds or multiplies by an input as it is stored, which spares it a trip through L1.
+  std::optional<TileValue> apply_to_narrow_input(Fn fn, const std::vector<int>& args) {
+    for (int side = 1; side >= 0 && (fn == Fn::add || fn == Fn::mul); --side) {
+      const std::optional<int> input = narrow_input(args[side]);
+      if (!input || facts_[args[1 - side]].varies != kByBoth) continue;
+      const TileValue stored = made(*input), values[] = {value(args[1 - side], DType::f32), stored};
+      return assembler_.arithmetic({Stage::Kind::apply, fn, stored.dtype}, values, kByBoth);
+    }
+    return std::nullopt;
+  }
+
   TileValue apply_to_reals(int id) {
     const Varies varies = facts_[id].varies;
     std::vector<int> args = arguments(id);
@@ -173,6 +197,9 @@ class Translator {
     } else if ((spec.fn == Fn::max || spec.fn == Fn::min) && varies != kConstant &&
                code_[args[1]].kind == Kind::literal && !std::isnan(code_[args[1]].literal.real)) {
       spec.kind = Stage::Kind::bound;
+    }
+    if (spec.kind == Stage::Kind::apply) {
+      if (const auto result = apply_to_narrow_input(spec.fn, args)) return *result;
     }
     // Those that vary less come first, so that their ops do not break the chain of the others.
     for (const int arg : args) {

@@ -18,32 +18,6 @@ constexpr int kVectors = kMasksAreFree || HWY_ARCH_ARM_A64 ? 16 : 8;
 constexpr Cover kLong{1, kVectors, false}, kSquare{4, kVectors / 4, kMasksAreFree},
     kTall{8, kVectors / 8, kMasksAreFree}, kSmall{1, kMaskedVectors, true};
 
-template <Cover kCover>
-HWY_INLINE void Prefetch(const TileOp& op, const Place* places, const Cursor& at) {
-  constexpr int kRows = HWY_MAX(kCover.rows / 2, 1);
-  constexpr int64_t kWidth = kCover.lanes() / (kCover.rows == 1 ? 2 : 1);
-  for (const auto& [place, lane_bytes, half, ahead] : op.prefetches) {
-    const Place& tile = places[place];
-    const int64_t row = at.row + (kCover.rows == 1 ? 0 : half * kRows);
-    const int64_t lane = at.lane + (kCover.rows == 1 ? half * kWidth : 0);
-    const char* first = tile.row<char>(row) + lane * lane_bytes + ahead;
-    constexpr int kLines = HWY_MAX(kWidth / 16, 1);
-    const int64_t step = lane_bytes > 2 ? 16 * lane_bytes : 32 * lane_bytes;
-    const auto fetch = [&]<int kCount>() HWY_ATTR __attribute__((always_inline)) {
-      const auto line = PLAIT_EACH(i) {
-        return first + i / kCount * tile.row_step + i % kCount * step;
-      };
-      if (op.prefetches_to_l1) {
-        Repeat<kRows * kCount>(PLAIT_EACH(i) { __builtin_prefetch(line(i), 0, 3); });
-      } else {
-        Repeat<kRows * kCount>(PLAIT_EACH(i) { __builtin_prefetch(line(i), 0, 2); });
-      }
-    };
-    lane_bytes > 2 ? fetch.template operator()<kLines>()
-                   : fetch.template operator()<HWY_MAX(kLines / 2, 1)>();
-  }
-}
-
 // Rows [top, bottom) and lanes [left, right) of a tile.
 struct Area {
   int64_t top, bottom, left, right;
@@ -53,6 +27,7 @@ template <class Stages, Cover kCover>
 HWY_NOINLINE void Sweep(const TileOp& op, const Place* places, const Area& area) {
   const auto [top, bottom, left, right] = area;
   const Stages stages(op, places);
+  const Lookahead lookahead(op, places);
   Cursor at{};
   for (at.row = top; at.row < bottom; at.row += kCover.rows) {
     for (at.lane = left; at.lane < right; at.lane += kCover.lanes()) {
@@ -63,7 +38,7 @@ HWY_NOINLINE void Sweep(const TileOp& op, const Place* places, const Area& area)
           at.masks[v] = hn::FirstN(DF(), HWY_MAX(count - v * kLanes, 0));
       }
       at.count = count;
-      Prefetch<kCover>(op, places, at);
+      lookahead.Fetch<kCover>(at.row, at.lane);
       VF running[kCover.size()];
       for (VF& vector : running) vector = hn::Undefined(DF());
       stages.template Run<kCover>(at, running);
@@ -76,24 +51,12 @@ HWY_INLINE void SweepIfAny(const TileOp& op, const Place* places, const Area& ar
   if (area.top < area.bottom && area.left < area.right) Sweep<Stages, kCover>(op, places, area);
 }
 
-inline bool RowsFollowEachOther(const TileOp& op, const Place* places, int64_t lanes) {
-  for (const Stage& stage : op.stages) {
-    for (int i = 0; i < stage.place_count; ++i) {
-      if (places[stage.places[i]].row_step != lanes * stage.lane_bytes[i]) return false;
-    }
-  }
-  return true;
-}
-
 HWY_INLINE int64_t RoundDown(int64_t value, int64_t unit) { return value / unit * unit; }
 
 // Takes the largest blocks that fit.
 template <class Stages>
 void Chain(const TileOp& op, const Place* places, int64_t rows, int64_t lanes) {
-  if (rows > 1 && lanes % kLong.lanes() != 0 && RowsFollowEachOther(op, places, lanes)) {
-    lanes *= rows;
-    rows = 1;
-  }
+  if (lanes % kLong.lanes() != 0) JoinRows(op, places, rows, lanes);
   const int64_t fours = RoundDown(rows, kSquare.rows), tall = RoundDown(rows, kTall.rows);
   int64_t left = RoundDown(lanes, kLong.lanes());
   // Going back for the ends of rows confuses the prefetchers, and totals take four rows at once.

@@ -26,16 +26,11 @@ HWY_NOINLINE inline VF LaneByLane(Fn fn, VF a, VF b) {
   return hn::Load(DF(), first);
 }
 
-// Highway's functions hold on a range only; a vector with a lane outside it takes the slow path.
-HWY_INLINE bool AllWithin(VF x, float low, float high) {
-  return hn::AllTrue(DF(), hn::And(hn::Ge(x, Splat(low)), hn::Le(x, Splat(high))));
-}
-
 // What rounding 1 + x lost is added back.
 HWY_INLINE VF Log1p(VF x) {
   const VF sum = hn::Add(x, Splat(1.0f)), lost = hn::Sub(x, hn::Sub(sum, Splat(1.0f)));
   const auto matters = hn::Lt(hn::Abs(hn::Sub(x, Splat(7.0f))), Splat(7.5f));
-  const VF correction = hn::Mul(lost, ReciprocalOfLarge(sum));
+  const VF correction = hn::Div(lost, sum);
   return hn::Add(Log(sum), hn::IfThenElseZero(matters, correction));
 }
 
@@ -62,6 +57,7 @@ HWY_INLINE VF KeepingNaN(VF result, VF a, VF b) {
   return hn::IfThenElse(hn::IsNaN(a), a, result);
 }
 
+// Highway's functions hold on a range only; a vector with a lane outside it takes the slow path.
 // clang-format off
 template <Fn kFn>
 HWY_INLINE VF Evaluate(VF a, [[maybe_unused]] VF b, [[maybe_unused]] VF c) {
@@ -70,6 +66,7 @@ HWY_INLINE VF Evaluate(VF a, [[maybe_unused]] VF b, [[maybe_unused]] VF c) {
   else if constexpr (kFn == Fn::abs) return hn::Abs(a);
   else if constexpr (kFn == Fn::floor) return hn::Floor(a);
   else if constexpr (kFn == Fn::round) return hn::Round(a);
+  else if constexpr (kFn == Fn::trunc) return hn::Trunc(a);
   else if constexpr (kFn == Fn::sqrt) return hn::Sqrt(a);
   else if constexpr (kFn == Fn::rsqrt) return hn::Div(Splat(1.0f), hn::Sqrt(a));
   else if constexpr (kFn == Fn::exp) return Exp(a);
@@ -80,8 +77,8 @@ HWY_INLINE VF Evaluate(VF a, [[maybe_unused]] VF b, [[maybe_unused]] VF c) {
   else if constexpr (kFn == Fn::cos) return AllWithin(a, -39000.0f, 39000.0f) ? hn::Cos(d, a) : LaneByLane(kFn, a, a);
   else if constexpr (kFn == Fn::tanh) return Tanh(a);
   else if constexpr (kFn == Fn::erf) return Erf(a);
-  else if constexpr (kFn == Fn::sigmoid) return Sigmoid(a);
-  else if constexpr (kFn == Fn::silu) return hn::Mul(a, Sigmoid(a));
+  else if constexpr (kFn == Fn::sigmoid) return TimesSigmoid(Splat(1.0f), a);
+  else if constexpr (kFn == Fn::silu) return TimesSigmoid(a, a);
   else if constexpr (kFn == Fn::gelu_erf) return GeluErf(a);
   else if constexpr (kFn == Fn::gelu_tanh) return GeluTanh(a);
   else if constexpr (kFn == Fn::add) return hn::Add(a, b);

@@ -65,6 +65,29 @@ TileFn LoadNibblesOp(DType dtype) {
   return dtype == DType::s4 ? LoadNibbles<DType::s4> : LoadNibbles<DType::u4>;
 }
 
+// In pieces of the largest size that fits a row, the last of which overlaps the one before it.
+// Unlike masked moves, these are as fast as any when they miss the cache.
+template <int64_t kPiece = HWY_MAX_BYTES>
+void CopyRows(Place source, Place target, int64_t rows, int64_t bytes) {
+  constexpr int64_t kLongRun = 2048;
+  if constexpr (kPiece > 1) {
+    if (bytes < kPiece) return CopyRows<kPiece / 2>(source, target, rows, bytes);
+  }
+  for (int64_t r = 0; r < rows; ++r) {
+    const auto* from = source.row<const uint8_t>(r);
+    auto* to = target.row<uint8_t>(r);
+    if (kPiece == HWY_MAX_BYTES && bytes >= kLongRun) {
+      std::memmove(to, from, bytes);
+      continue;
+    }
+    const hn::CappedTag<uint8_t, kPiece> d;
+    HWY_UNROLL(1)
+    for (int64_t i = 0; i < bytes - kPiece; i += kPiece)
+      hn::StoreU(hn::LoadU(d, from + i), d, to + i);
+    hn::StoreU(hn::LoadU(d, from + bytes - kPiece), d, to + bytes - kPiece);
+  }
+}
+
 template <class T>
 void Copy(const TileOp& op, const Place* places, int64_t rows, int64_t lanes) {
   const hn::ScalableTag<T> d;
@@ -75,25 +98,11 @@ void Copy(const TileOp& op, const Place* places, int64_t rows, int64_t lanes) {
     lanes *= rows;
     rows = 1;
   }
+  if (to_step == 1 && from_step == 1) return CopyRows(source, target, rows, lanes * kSize);
   for (int64_t r = 0; r < rows; ++r) {
     const T* from = source.row<const T>(r);
     T* to = target.row<T>(r);
     int64_t i = 0;
-    constexpr int64_t kLongRun = 2048;
-    if (to_step == 1 && from_step == 1 && lanes * kSize >= kLongRun) {
-      std::memmove(to, from, lanes * kSize);
-      continue;
-    }
-    if (to_step == 1 && from_step == 1) {
-      for (; i + kCount <= lanes; i += kCount) hn::StoreU(hn::LoadU(d, from + i), d, to + i);
-      if (i == lanes) continue;
-      if (HWY_TARGET > HWY_AVX3 && i > 0) {  // Without mask registers, overlapping is faster.
-        hn::StoreU(hn::LoadU(d, from + lanes - kCount), d, to + lanes - kCount);
-      } else {
-        StoreFirst(hn::LoadN(d, from + i, lanes - i), d, to + i, lanes - i);
-      }
-      continue;
-    }
     if (to_step == 1 && from_step == 0) {
       T element;
       std::memcpy(&element, from, kSize);

@@ -73,15 +73,14 @@ struct TileOp {
   // Between the lanes of a tensor, in the units of its Place, for the ops that take any stride.
   int64_t from_step = 0, to_step = 0;
 
-  // For chain_op(): what lies `ahead` bytes past a place is fetched along with each block. Chains
-  // share that out by halves of a block.
+  // For chain_op(): what lies `ahead` bytes past a place is fetched along with each block.
   struct Prefetch {
-    int place = -1, lane_bytes = 0, half = 0;
+    int place = -1, lane_bytes = 0;
     int64_t ahead = 0;
   };
+  static constexpr size_t kMostPrefetches = 4;
   std::vector<Stage> stages;
   std::vector<Prefetch> prefetches;
-  bool prefetches_to_l1 = false;
   bool reduces_rows = false;
 };
 

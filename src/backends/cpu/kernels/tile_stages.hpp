@@ -44,6 +44,9 @@ constexpr void for_each_stage_spec(const Visit& visit) {
   for (const DType dtype : {bf16, f16, f8_e4m3, f8_e5m2, s8, u8, s4, u4, boolean}) {
     visit({.kind = narrow, .dtype = dtype});
   }
+  for (const DType dtype : {bf16, f16}) {
+    for (const Fn fn : {Fn::add, Fn::mul}) visit({apply, fn, dtype});
+  }
   const auto each_arrangement = [&](Stage::Spec spec) {
     for (spec.position = 0; spec.position <= places_of(spec); ++spec.position) {
       if (spec.position == 1 && commutes(spec.fn)) continue;
@@ -75,6 +78,7 @@ constexpr int code_of(const Stage::Spec& spec) {
 }
 
 // Null unless the chain is one of those that are compiled whole.
-TileFn common_chain_op(Isa isa, const std::vector<Stage>& stages);
+TileFn reducing_chain_op(Isa isa, const std::vector<Stage>& stages);
+TileFn mapping_chain_op(Isa isa, const std::vector<Stage>& stages);
 
 }  // namespace plait::cpu

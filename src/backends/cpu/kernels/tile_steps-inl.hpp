@@ -8,38 +8,12 @@
 #define PLAIT_TILE_STEPS_INL_HPP
 #endif
 
+#include "backends/cpu/kernels/tile_blocks-inl.hpp"
 #include "backends/cpu/kernels/tile_functions-inl.hpp"
 #include "backends/cpu/kernels/tile_stages.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::HWY_NAMESPACE {
-
-constexpr bool kMasksAreFree = HWY_TARGET <= HWY_AVX3;
-constexpr int kMaskedVectors = kMasksAreFree ? 4 : 1;
-
-// Calls `body` with 0 to kCount - 1. The running vectors stay in registers only if each index is a
-// constant.
-template <int kCount, class Body>
-HWY_INLINE void Repeat(const Body& body) {
-  if constexpr (kCount > 1) Repeat<kCount - 1>(body);
-  body(kCount - 1);
-}
-#define PLAIT_EACH(v) [&](int v) HWY_ATTR __attribute__((always_inline))
-
-// The shape of a block. A masked one may have any number of lanes up to its width.
-struct Cover {
-  int rows, vectors;
-  bool masked;
-
-  constexpr int size() const { return rows * vectors; }
-  constexpr int64_t lanes() const { return vectors * kLanes; }
-};
-
-// Where a block starts, and how many of its lanes count.
-struct Cursor {
-  int64_t row, lane, count;
-  hn::Mask<DF> masks[kMaskedVectors];  // For each vector of a row, in a masked block.
-};
 
 // A stage's places. Those that it does not use are never read, once this is inlined.
 struct Arguments {

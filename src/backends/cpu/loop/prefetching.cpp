@@ -23,14 +23,13 @@ double duration_of(const TileOp& op, const Tiling& tiling) {
   return duration;
 }
 
-// In bytes, for an operand that moves by `move` from one tile to the next.
-int64_t near_distance(const Operand& operand, const Tiling& tiling, int64_t move) {
-  constexpr int64_t kNear = 8 << 10;
+// At least `near` bytes, for an operand that moves by `move` from one tile to the next.
+int64_t near_distance(const Operand& operand, const Tiling& tiling, int64_t move, int64_t near) {
   const int64_t row_bytes = tiling.max_lanes * place_units(operand);
   const int64_t row_step = operand.strides[tiling.row_axis] * place_units(operand);
   const bool dense = tiling.max_rows == 1 || row_step == row_bytes;
-  if (dense) return move == tiling.max_rows * row_bytes || row_bytes > kNear ? kNear : move;
-  return move == tiling.max_rows * row_step ? round_up(ceil_div(kNear, row_bytes), 4) * row_step
+  if (dense) return move == tiling.max_rows * row_bytes || row_bytes > near ? near : move;
+  return move == tiling.max_rows * row_step ? round_up(ceil_div(near, row_bytes), 4) * row_step
                                             : move;
 }
 
@@ -43,25 +42,31 @@ void add_prefetches(std::vector<TileOp>& ops, const LoopNest& nest, const TileWa
   // Several ops fetch the next tile. One alone stays a little ahead of itself, because some
   // processors do not do that for masked loads.
   const bool alone = nest.tiling.count_spanning(ops) == 1;
-  for (TileOp& op : ops) op.prefetches_to_l1 = alone;
-  for (int place = 0; place < (alone ? inputs : std::ssize(nest.operands)); ++place) {
+  // The stores of a long chain come in bursts that would each wait for memory.
+  constexpr double kLongChain = 8;
+  const bool long_chain = duration(*std::ranges::max_element(ops, {}, duration)) >= kLongChain;
+  const int64_t near = !long_chain ? 8 << 10 : inputs > 1 ? 2 << 10 : 4 << 10;
+  for (int place = 0; place < (alone && !long_chain ? inputs : std::ssize(nest.operands));
+       ++place) {
     const Operand& operand = nest.operands[place];
-    const int64_t ahead = alone ? near_distance(operand, nest.tiling, walk.usual_move(place))
-                                : walk.usual_move(place);
-    if (operand.strides[nest.tiling.lane_axis] != 1 || walk.usual_move(place) == 0 ||
-        operand.is_index || bits_of(operand.dtype) < 8 ||
-        (place >= inputs && nest.tiling.stream_stores) ||
+    const int64_t move = walk.usual_move(place);
+    const int64_t ahead = alone ? near_distance(operand, nest.tiling, move, near) : move;
+    if (operand.strides[nest.tiling.lane_axis] != 1 || move == 0 || operand.is_index ||
+        bits_of(operand.dtype) < 8 || (place >= inputs && nest.tiling.stream_stores) ||
         std::ranges::none_of(ops, [place](const TileOp& op) { return touches(op, place); })) {
       continue;
     }
-    for (int half = 0; half < 2; ++half) {
-      const auto load = [&](const TileOp& op) {
-        return duration(op) == 0 ? INFINITY
-                                 : (1 + static_cast<double>(op.prefetches.size())) / duration(op);
-      };
-      std::ranges::min_element(ops, {}, load)
-          ->prefetches.push_back({place, static_cast<int>(place_units(operand)), half, ahead});
-    }
+    const auto load = [&](const TileOp& op) {
+      if (duration(op) == 0 || op.prefetches.size() == TileOp::kMostPrefetches) return HUGE_VAL;
+      return (1 + static_cast<double>(op.prefetches.size())) / duration(op);
+    };
+    const auto idlest = std::ranges::min_element(ops, {}, load);
+    if (load(*idlest) == HUGE_VAL) return;
+    // An op that runs before the first to touch the operand fetches for this very tile.
+    const bool early = std::none_of(ops.begin(), idlest + 1,
+                                    [place](const TileOp& op) { return touches(op, place); });
+    idlest->prefetches.push_back(
+        {place, static_cast<int>(place_units(operand)), early ? 0 : ahead});
   }
 }
 

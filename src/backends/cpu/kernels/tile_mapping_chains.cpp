@@ -1,0 +1,91 @@
+// The commonest chains without a reduction, compiled whole: activations, epilogues, and the last
+// passes of norms and softmax.
+#include "backends/cpu/kernels/simd.hpp"
+#include "backends/cpu/kernels/tile_stages.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/kernels/tile_mapping_chains.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "backends/cpu/kernels/tile_strips-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace plait::cpu::HWY_NAMESPACE {
+namespace {
+
+using namespace stages;
+constexpr Stage::Spec kAtLeast{.kind = bound, .fn = Fn::max, .splats = 1};
+constexpr Stage::Spec kAtMost{.kind = bound, .fn = Fn::min, .splats = 1};
+constexpr Stage::Spec kReadSplat{.kind = load, .splats = 1};
+constexpr Stage::Spec kOrSplat{.kind = apply, .fn = Fn::select, .splats = 2};
+constexpr Stage::Spec kOnto{.kind = multiply_add, .position = 2};
+constexpr Stage::Spec kScaledOnto{.kind = multiply_add, .position = 2, .splats = 2};
+
+// clang-format off
+template <DType kFrom, DType kTo, Stage::Spec... kSpecs>
+using Between = Compiled<kReadAs<kFrom>, kSpecs..., kWriteAs<kTo>>;
+
+template <DType kFrom, DType kTo>
+using Activations = AnyOf<
+    Between<kFrom, kTo, kAtLeast>,
+    Between<kFrom, kTo, Stage::Spec{apply, Fn::sigmoid}>,
+    Between<kFrom, kTo, Stage::Spec{apply, Fn::silu}>,
+    Between<kFrom, kTo, Stage::Spec{apply, Fn::gelu_erf}>,
+    Between<kFrom, kTo, Stage::Spec{apply, Fn::gelu_tanh}>>;
+
+template <DType kType>
+using Binary = AnyOf<
+    Between<kType, kType, kRaise>,
+    Between<kType, kType, Stage::Spec{apply, Fn::add, kType}>,
+    Between<kType, kType, Stage::Spec{apply, Fn::mul, kType}>>;
+
+template <DType kTo>
+using Normalising = AnyOf<
+    Between<DType::f32, kTo, kScale>,
+    Between<DType::f32, kTo, kScale, kTimes>,
+    Between<DType::f32, kTo, kShift, kShift>,
+    Between<DType::f32, kTo, kShift, kScale, kAffine>>;
+
+using Chains = AnyOf<
+    Activations<DType::f32, DType::f32>, Activations<DType::bf16, DType::bf16>,
+    Activations<DType::f32, DType::bf16>,
+    Binary<DType::f32>, Binary<DType::bf16>,
+    Normalising<DType::f32>, Normalising<DType::bf16>, Normalising<DType::f16>,
+    Compiled<kRead, kMinus, kWrite>,
+    Compiled<kRead, Stage::Spec{apply, Fn::div}, kWrite>,
+    Between<DType::boolean, DType::f32, Stage::Spec{apply, Fn::select}>,
+    // Hard swish, and the gradient of ReLU.
+    Compiled<kRead, kRowAffine, kAtLeast, kAtMost, kTimes, kWrite>,
+    Between<DType::bf16, DType::bf16, kWrite, kRowAffine, kAtLeast, kAtMost, kTimes>,
+    Compiled<kReadSplat, Stage::Spec{apply, Fn::lt}, kOrSplat, kWrite>,
+    Between<DType::u8, DType::f32>,
+    Between<DType::f32, DType::bf16>,
+    Between<DType::bf16, DType::f32>,
+    Between<DType::f32, DType::bf16, kPlus>,
+    Compiled<kRead, kPlus, kAtLeast, kWrite>,
+    Compiled<kRead, kAffine, kWrite>,
+    Compiled<kRead, kRowAffine, kWrite>,
+    Compiled<kRead, kShift, kScale, kWrite>,
+    Compiled<kRead, kShift, kScale, kRowAffine, kWrite>,
+    Compiled<kRead, kMinus, kTimes, kAffine, kWrite>,
+    // The gradients of layer and batch norms.
+    Compiled<kRead, kShift, kWrite, kRead, kRowAffine, kScaledOnto, kWrite>,
+    Compiled<kRead, kMinus, kWrite, kRead, kAffine, kOnto, kWrite>>;
+// clang-format on
+
+TileFn MappingChain(const std::vector<Stage>& stages) { return Find<Chains>(stages); }
+
+}  // namespace
+}  // namespace plait::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace plait::cpu {
+
+TileFn mapping_chain_op(Isa isa, const std::vector<Stage>& stages) {
+  return PLAIT_DISPATCH(isa, MappingChain)(stages);
+}
+
+}  // namespace plait::cpu
+#endif
