@@ -1,6 +1,7 @@
 #include "arrays.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "numpy_arrays.hpp"
 
@@ -29,7 +30,7 @@ plait_dtype dtype_of(DLDataType type) {
   return PLAIT_DTYPE_UNKNOWN;
 }
 
-const DLPackExchangeAPI* exchange_of(nb::handle type) {
+const DLPackExchangeAPI* look_up_exchange(nb::handle type) {
   const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
   if (!PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api")) return nullptr;
   const auto* api = static_cast<const DLPackExchangeAPI*>(
@@ -37,6 +38,19 @@ const DLPackExchangeAPI* exchange_of(nb::handle type) {
   const bool usable =
       api->header.version.major == DLPACK_MAJOR_VERSION && api->dltensor_from_py_object_no_sync;
   return usable ? api : nullptr;
+}
+
+// DLPack lets the table be kept for as long as its type, which the reference here ensures.
+const DLPackExchangeAPI* exchange_of(nb::handle type) {
+  static nb::handle last_type;
+  static const DLPackExchangeAPI* last_exchange = nullptr;
+  if (type.is(last_type)) return last_exchange;
+  const DLPackExchangeAPI* exchange = look_up_exchange(type);
+  if (exchange) {
+    last_exchange = exchange;
+    std::exchange(last_type, type.inc_ref()).dec_ref();
+  }
+  return exchange;
 }
 
 // Results that went to a copy would be lost.

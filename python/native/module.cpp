@@ -193,6 +193,13 @@ void bind_plan(nb::module_& module) {
              return runner.profile(parse_format(format));
            })
       .def_prop_ro("last_plan", &Runner::last_plan);
+
+  nb::class_<Caller>(module, "Caller")
+      .def(nb::init())
+      .def("__call__", &Caller::call)
+      .def("_choose", [](Caller& caller, std::shared_ptr<Runner> runner, nb::type_object type) {
+        caller = {std::move(runner), std::move(type)};
+      });
 }
 
 void bind_functions(nb::module_& module) {

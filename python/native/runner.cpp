@@ -209,4 +209,16 @@ std::string Runner::profile(plait_format format) const {
   return last_->plan->format_profile(times_, format);
 }
 
+nb::object Caller::call(nb::handle self, const nb::args& inputs, const nb::kwargs& named) {
+  const Caller& caller = nb::cast<const Caller&>(self);
+  // A copy, since another thread may choose anew while this one runs.
+  const std::shared_ptr<Runner> runner = caller.runner;
+  const nb::handle out = named.size() == 1 ? PyDict_GetItemString(named.ptr(), "out") : nullptr;
+  if (runner && (named.empty() || out) && inputs.size() > 0 &&
+      nb::handle(PyTuple_GetItem(inputs.ptr(), 0)).type().is(caller.first_type)) {
+    return runner->run(inputs, out ? out : nb::none());
+  }
+  return self.attr("_call")(*inputs, **named);
+}
+
 }  // namespace plait::python

@@ -58,4 +58,13 @@ class Runner {
   std::vector<plait_step_time> times_;
 };
 
+// The base of Python's Plan. A call like the one before it goes straight to the same runner, and
+// any other to the method `_call`, which chooses.
+struct Caller {
+  static nb::object call(nb::handle self, const nb::args& inputs, const nb::kwargs& named);
+
+  std::shared_ptr<Runner> runner;
+  nb::object first_type;  // Of the inputs.
+};
+
 }  // namespace plait::python

@@ -60,6 +60,12 @@ class Plan:
     @property
     def scratchpad_bytes(self) -> int: ...
 
+class Caller:
+    def __call__(
+        self, /, *inputs: object, out: Sequence[object] | None = None, **named: object
+    ) -> list[Any]: ...
+    def _choose(self, runner: Runner, first_type: type, /) -> None: ...
+
 class Runner:
     def __init__(
         self,

@@ -38,10 +38,17 @@ def _numpy_recipe(port: RawPort) -> Recipe:
     return lambda: np.from_dlpack(_native.empty_array(shape, strides, dtype)), ()
 
 
-class Plan:
-    """An immutable compiled graph. Any number of threads may call one at once."""
+class Plan(_native.Caller):
+    """An immutable compiled graph. Any number of threads may call one at once.
+
+    `plan(*inputs, out=None, **named)` runs on DLPack arrays, given by position or name, with no
+    copy and without the GIL. Outputs are written to `out`. Without it they are PyTorch tensors if
+    the first input is one, and otherwise NumPy arrays, or plain DLPack arrays for the types that
+    NumPy lacks.
+    """
 
     def __init__(self, native: _native.Plan, runtime: Runtime, profiling: bool = False) -> None:
+        super().__init__()
         self._native = native
         self._runtime = runtime
         self._profiling = profiling
@@ -68,21 +75,6 @@ class Plan:
     @property
     def scratchpad_bytes(self) -> int:
         return self._native.scratchpad_bytes
-
-    def __call__(
-        self, /, *inputs: object, out: Sequence[object] | None = None, **named: object
-    ) -> list[Any]:
-        """Runs on DLPack arrays, given by position or name, with no copy and without the GIL.
-
-        Outputs are written to `out`. Without it they are PyTorch tensors if the first input is one,
-        and otherwise NumPy arrays, or plain DLPack arrays for the types that NumPy lacks.
-        """
-        if named:
-            inputs = self._in_order(inputs, named)
-        torch = sys.modules.get("torch")
-        for_torch = bool(torch and inputs and isinstance(inputs[0], torch.Tensor))
-        runner = self._last_runner = self._runners.get(for_torch) or self._runner(for_torch)
-        return runner(inputs, out)
 
     def bind(self, **values: int) -> "Plan":
         """The plan for these values of the named dimensions."""
@@ -112,6 +104,18 @@ class Plan:
     def profile(self, format: Format = "text") -> str:
         """The last call's step times, as a table or as a Chrome trace. Needs `profile=True`."""
         return self._last_runner.profile(format)
+
+    def _call(
+        self, /, *inputs: object, out: Sequence[object] | None = None, **named: object
+    ) -> list[Any]:
+        if named:
+            inputs = self._in_order(inputs, named)
+        torch = sys.modules.get("torch")
+        for_torch = bool(torch and inputs and isinstance(inputs[0], torch.Tensor))
+        runner = self._last_runner = self._runners.get(for_torch) or self._runner(for_torch)
+        if inputs:
+            self._choose(runner, type(inputs[0]))
+        return runner(inputs, out)
 
     def _runner(self, for_torch: bool) -> _native.Runner:
         recipe: Callable[[RawPort], Recipe] = _numpy_recipe
