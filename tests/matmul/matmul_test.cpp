@@ -106,6 +106,19 @@ TEST_CASE("matmuls that span several cache blocks match the reference") {
   }
 }
 
+TEST_CASE("deep products of narrow matrices read both in place, whichever way they lie") {
+  for (int seed = 0; seed < case_count(60); ++seed) {
+    CAPTURE(seed);
+    Draws draws(seed);
+    const int64_t m = draws.between(1, 60), k = draws.between(100, 700), n = draws.between(2, 300);
+    const DType dtype = draws.pick({DType::f32, DType::f32, DType::bf16, DType::f16});
+    const Dims a_strides = draws.chance(2) ? Dims{1, m} : Dims{};
+    check_against_reference(plain_product(m, k, n, dtype, a_strides), 2e-5, draws.options());
+  }
+  const Plan plan = compile_for_cpu(plain_product(13, 300, 32, DType::f32, {1, 13}));
+  CHECK(runs_kernel(plan, "13 rows in place x 32 lanes in place"));
+}
+
 TEST_CASE("a ragged last tile writes nothing past its columns") {
   const int64_t m = GENERATE(1, 5, 20), n = GENERATE(17, 65, 100);
   const DType dtype = GENERATE(DType::f32, DType::bf16, DType::f16);

@@ -2,6 +2,7 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <cmath>
 
+#include "base/axis_orders.hpp"
 #include "base/error.hpp"
 #include "matmul/draws.hpp"
 #include "support/scale.hpp"
@@ -56,6 +57,13 @@ struct Sliding {
     return make(ir::Conv{direction, window, groups}, {first, second}, DType::f32, shape);
   }
 };
+
+// Its adjoint is left to oneDNN.
+Sliding strided_and_dilated() {
+  Sliding s(32, 32);
+  for (int axis = 0; axis < 2; ++axis) s.add_axis(24, 3, 2, 2, 2);
+  return s;
+}
 
 Sliding draw_convolution(Draws& draws) {
   if (draws.chance(5)) return {draws, 1, 1, draws.pick({3, 16, 40})};
@@ -114,6 +122,60 @@ TEST_CASE("convolutions that span several cache blocks match the reference") {
   add_output(s.convolve(Direction::forward, x,
                         constant ? draws.constant(graph, s.w) : add_input(graph, s.w)));
   check_against_reference(graph, 2e-5);
+}
+
+TEST_CASE("the adjoint of a strided convolution is a few unstrided ones") {
+  for (int seed = 0; seed < case_count(120); ++seed) {
+    CAPTURE(seed);
+    Draws draws(seed);
+    Sliding s(draws.pick({1, 3, 16, 40}), draws.pick({2, 16, 24}));
+    const int64_t axes = draws.pick({1, 2, 2, 3});
+    for (int64_t axis = 0; axis < axes; ++axis) {
+      const int64_t stride = draws.between(axis == 0 ? 2 : 1, axes == 1 ? 8 : 3);
+      const int64_t taps = draws.between(1, axes == 3 ? 3 : 2 * stride + 1);
+      s.add_axis(taps + stride + draws.between(0, axes == 3 ? 3 : 60 / axes), taps, stride,
+                 draws.between(0, taps), 1);
+    }
+    const DType dtype = draws.pick({DType::f32, DType::f32, DType::f16});
+    const bool channels_last = draws.chance(2);
+    ir::Graph graph;
+    const Expr dy = add_input(graph, s.y, dtype, image_strides(draws, s.y, channels_last));
+    const Expr w = draws.input_or_constant(graph, s.w, dtype);
+    add_output(draws.epilogue(s.convolve(Direction::backward_data, dy, w), 1),
+               image_strides(draws, s.x, channels_last));
+    CAPTURE(s.x, s.w, s.y, s.window.strides, s.window.pads_begin);
+    CHECK(!runs_kernel(check_against_reference(graph, 2e-5, draws.options()), "oneDNN"));
+  }
+}
+
+TEST_CASE("the gradient of few weights is summed in parts, and that of an empty batch is zero") {
+  Sliding s = GENERATE(Sliding(5, 7, 30, 3), Sliding(20, 50, 64, 3, 2), Sliding(70, 9, 32, 1));
+  s.x[0] = s.y[0] = GENERATE(0, 2);
+  const bool channels_last = GENERATE(false, true);
+  ir::Graph graph;
+  const Expr x =
+      add_input(graph, s.x, DType::f32, dense_strides(s.x, image_order(4, channels_last)));
+  add_output(s.convolve(Direction::backward_weights, x, add_input(graph, s.y)));
+  const Plan plan = check_against_reference(graph, 2e-5);
+  if (s.x[0] > 0 && !runs_kernel(plan, "oneDNN"))
+    CHECK(steps_of(plan).find("reduce_add") != std::string::npos);
+}
+
+TEST_CASE("long lines of windows on few channels are multiplied many strips at a time") {
+  for (int seed = 0; seed < case_count(40); ++seed) {
+    CAPTURE(seed);
+    Draws draws(seed);
+    Sliding s(draws.pick({16, 18, 24}), draws.pick({8, 24, 64, 80}));
+    const int64_t taps = draws.pick({1, 2, 3}), stride = draws.between(1, 2);
+    for (const int64_t extent : {draws.between(3, 6), draws.between(20, 150)})
+      s.add_axis(extent, taps, stride, draws.between(0, taps / 2), 1);
+    const DType dtype = draws.pick({DType::f32, DType::bf16});
+    ir::Graph graph;
+    const Expr x = add_input(graph, s.x, dtype, image_strides(draws, s.x, true));
+    const Expr y = s.convolve(Direction::forward, x, draws.input_or_constant(graph, s.w, dtype));
+    add_output(with_type(draws.epilogue(y, 1), dtype), image_strides(draws, s.y, true));
+    check_against_reference(graph, std::max(2e-5, epsilon_of(dtype)), draws.options());
+  }
 }
 
 TEST_CASE("windows on a wide image of few channels are read in place") {
@@ -238,7 +300,7 @@ TEST_CASE("a batch norm is not folded where the convolution's result is used els
 }
 
 TEST_CASE("oneDNN's primitives keep to the recorded thread count, with the same bits on any pool") {
-  const Sliding s(32, 32, 24, 3, 2);
+  const Sliding s = strided_and_dilated();
   const int nthr = GENERATE(1, 2, 3, 8);
   ir::Graph graph;
   const Expr x = add_input(graph, s.x), dy = add_input(graph, s.y);
@@ -264,7 +326,7 @@ TEST_CASE("a runtime's failure inside a oneDNN primitive reaches the caller") {
       fail(ErrorKind::runtime, "the pool has shut down");
     }
   } failing;
-  const Sliding s(32, 32, 24, 3, 2);
+  const Sliding s = strided_and_dilated();
   ir::Graph graph;
   const Expr dy = add_input(graph, s.y);
   add_output(s.convolve(Direction::backward_data, dy, add_input(graph, s.w)));

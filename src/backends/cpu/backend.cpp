@@ -4,6 +4,7 @@
 #include "backends/cpu/executor/executable.hpp"
 #include "backends/cpu/onednn/library.hpp"
 #include "backends/cpu/rewrites/specialise.hpp"
+#include "backends/cpu/windows/convolution.hpp"
 
 namespace plait::cpu {
 namespace {
@@ -27,6 +28,8 @@ class CpuBackend final : public Backend {
     const ir::Op& op = std::get<Call>(step.work).op;
     const auto* conv = std::get_if<ir::Conv>(&op);
     if (conv && conv->method == ir::Conv::Method::library) return onednn::accepts_epilogue(step);
+    if (conv && conv->method == ir::Conv::Method::product && !windows::suits_product(step))
+      return false;
     return ir::is<ir::MatMul, ir::Conv, ir::Pool, ir::Resize, ir::Attention>(op);
   }
 

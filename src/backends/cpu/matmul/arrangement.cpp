@@ -58,6 +58,9 @@ Arrangement::Arrangement(const Product& product, const Machine& machine, DType e
   choose_row_supply();
   choose_lane_supply();
   choose_finish();
+  constexpr int64_t kShallowSteps = 160;
+  b_.joins_strips = b_.rows.supply == Supply::in_place && !b_.copies_ragged_rows &&
+                    lane_vectors() <= registers_.tile_vectors && steps_ <= kShallowSteps;
 }
 
 double Arrangement::cycles() const {
@@ -77,12 +80,21 @@ void Arrangement::choose_row_supply() {
     b_.rows.supply = Supply::in_place;
     b_.run_steps = rows_.run_depth / group_;
   }
-  if (rows_.reader || rows_.depth_stride() != 1) return;
+  if (rows_.reader) return;
+  // Rows that lie side by side are broadcast from where they are, if a step's lines stay cached.
+  constexpr int64_t kMostRowStep = 96;
+  if (stored == DType::f32 && b_.rows.element == stored && spread_ == 1 &&
+      rows_.index_stride() == 1 && rows_.depth_stride() > 1 &&
+      rows_.depth_stride() <= kMostRowStep) {
+    b_.rows.supply = Supply::in_place;
+    b_.row_step = rows_.depth_stride() * kWordBytes;
+  }
+  if (rows_.depth_stride() != 1) return;
   const int64_t ragged = rows_.depth() % (group_ * spread_);
   // Copying the ends of rows takes a block of its own, which only long rows repay.
   if (stored == b_.rows.element && (ragged == 0 || steps_ > kLeastSteps * (spread_ > 1 ? 1 : 16))) {
     b_.rows.supply = Supply::in_place;
-    b_.ragged_depth = ragged;
+    b_.ragged_depth = ragged, b_.copies_ragged_rows = ragged > 0;
   } else if (ragged == 0 && b_.arithmetic == Arithmetic::f32 && b_.spread == Spread::vector &&
              is_half(stored)) {
     b_.rows.supply = Supply::in_place;
@@ -103,7 +115,7 @@ void Arrangement::choose_lane_supply() {
     return;
   }
   const bool may_widen = b_.arithmetic == Arithmetic::f32 && b_.run_steps == 0 && is_half(stored) &&
-                         lanes_.indices() >= kPanelLanes &&
+                         lanes_.indices() >= (packed ? kPanelLanes : registers_.vector_lanes) &&
                          rows_.indices() <= (packed ? kFewRows : kFewRows / 2);
   if (may_widen && lanes_.group == 2 && lanes_.depth() % 2 == 0) {
     b_.lanes.supply = Supply::in_place;
@@ -116,7 +128,10 @@ void Arrangement::choose_lane_supply() {
   const int64_t stride = std::abs(lanes_.depth_stride());
   const bool straddles = stride % registers_.vector_lanes != 0 && rows_.indices() > 2 * kFewRows;
   const bool compact = packed || (stride <= 2 * kPanelLanes && !straddles);
-  if (stored == b_.lanes.element && (compact || rows_.indices() <= kFewRows / 2)) {
+  constexpr int64_t kCrowdingStride = 128, kNearStride = 1024;
+  const bool spreads = stride % kCrowdingStride != 0 && stride <= kNearStride;
+  const int64_t most_rows = spreads ? 2 * kFewRows : kFewRows / 2;
+  if (stored == b_.lanes.element && (compact || rows_.indices() <= most_rows)) {
     b_.lanes.supply = Supply::in_place;
   } else if (may_widen) {
     b_.lanes.supply = Supply::in_place;
@@ -169,7 +184,9 @@ double Arrangement::work_cycles() const {
     finish += 1.0 * registers_.vector_lanes / spread_;
   const int64_t result_rows = b_.transposes_sums ? lanes_.indices() : rows;
   return steps_ * (whole_strips * strip_cycles(kTileRows) + strip_cycles(rows % kTileRows)) +
-         tiles * 30 + finish * rows * vectors + 4.0 * result_rows + (b_.transposes_sums ? 100 : 0);
+         tiles * (b_.joins_strips ? 12 : 30) + finish * rows * vectors +
+         (b_.joins_strips && !b_.transposes_sums ? 1.0 : 4.0) * result_rows +
+         (b_.transposes_sums ? 100 : 0);
 }
 
 double Arrangement::copy_cycles(const Factor& factor, const Side& side, bool to_lanes) const {
@@ -181,7 +198,11 @@ double Arrangement::copy_cycles(const Factor& factor, const Side& side, bool to_
     cycles += registers_.vector_lanes * group_;
   }
   if (to_lanes && spread_ > 1) return cycles + 1.0 * registers_.vector_lanes / spread_;
-  return cycles + (along_depth == to_lanes ? 5 : 0) + (along_depth ? 0 : group_ - 1);
+  // Transposing costs as much for a part of a square as for the whole.
+  const int64_t across = to_lanes ? steps_ : side.indices;
+  const double turning =
+      5.0 * round_up(across, registers_.vector_lanes) / std::max<int64_t>(across, 1);
+  return cycles + (along_depth == to_lanes ? turning : 0) + (along_depth ? 0 : group_ - 1);
 }
 
 }  // namespace plait::cpu::matmul

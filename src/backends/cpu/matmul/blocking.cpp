@@ -34,6 +34,7 @@ class Cutter : Arrangement {
     b_.nanoseconds = static_cast<double>(batch_count(product_)) *
                      (cycles() + kFetchCycles * (row_vectors() + lane_vectors() * steps_)) /
                      kCyclesPerNanosecond;
+    choose_ragged_lanes();
     choose_items();
     choose_blocks();
     choose_bands();
@@ -47,6 +48,7 @@ class Cutter : Arrangement {
   bool streams_runs() const {
     return rows_.indices() <= 4 * kFewRows && !lanes_.runs_along_depth &&
            lanes_.panel_stride == 0 && lanes_.has_matrix_strides &&
+           lanes_.indices() > 4 * kPanelLanes &&
            stored_bytes(lanes_) > (rows_.indices() > kFewRows ? 8 : 1) * kPrefetchedBytes;
   }
   static int64_t stored_bytes(const Factor& factor) {
@@ -76,6 +78,17 @@ class Cutter : Arrangement {
     return first_phase + rounds * item + (nthr > 1 && items > 1 ? kPhaseCycles / 3 : 0);
   }
 
+  // Tiles read whole vectors, which only the last few steps of a matrix lack the memory for.
+  void choose_ragged_lanes() {
+    constexpr int64_t kLastSteps = 16;
+    if (b_.lanes.supply == Supply::in_place && lanes_.panel_stride == 0 && spread_ == 1 &&
+        lanes_.indices() % registers_.vector_lanes != 0 && steps_ > 8 * kLastSteps &&
+        batch_count(product_) == 1 && !streams_runs() && b_.run_steps == 0 &&
+        rows_.segment_offsets.empty() && b_.ragged_depth == 0) {
+      b_.ragged_depth = kLastSteps;
+    }
+  }
+
   void choose_items() {
     // A shallow product is bound by its output, which is best written in whole rows.
     const int64_t shallow_panels = l2_block_bytes() / (std::max<int64_t>(steps_, 16) * kPanelBytes);
@@ -85,6 +98,12 @@ class Cutter : Arrangement {
                                                              : std::max<int64_t>(4, shallow_panels);
     const int64_t most_rows = b_.sums_in_output || spread_ > 1 ? 1536 : 384;
     const int64_t least_lane_items = ceil_div(b_.lanes.units(), most_panels);
+    // A few panels would not share out evenly, and a plain matrix can be cut anywhere.
+    if (spread_ == 1 && lanes_.panel_stride == 0 && lanes_.has_matrix_strides &&
+        lanes_.indices() > rows_.indices() && b_.lanes.units() > 1 &&
+        b_.lanes.units() < 4 * int64_t{machine_.nthr}) {
+      b_.lanes.unit = registers_.vector_lanes;
+    }
     const int64_t least_row_items = ceil_div(b_.rows.indices, most_rows);
     // Only the smaller factor may be copied up front, and quantised weights are never expanded
     // whole.
@@ -135,7 +154,7 @@ class Cutter : Arrangement {
   }
 
   void choose_blocks() {
-    const int64_t item_lanes = b_.lanes.most_per_item(), panel = b_.lanes.unit;
+    const int64_t item_lanes = b_.lanes.most_per_item(), panel = kPanelLanes / spread_;
     const bool copied = b_.lanes.supply == Supply::by_block;
     int64_t most_steps = 0;
     b_.block_lanes = item_lanes;
@@ -208,10 +227,10 @@ class Cutter : Arrangement {
             : (follows && is_cached(lanes_, rows_)) ||
                   (rows_.indices() <= kTileRows / 2 && lanes_.memory.dtype == DType::f32);
     b_.prefetches_lanes = is_large(lanes_) && (copied || !keeps_up);
-    b_.prefetches_rows = is_large(rows_) && !(follows && is_cached(rows_, lanes_)) &&
-                         rows_.indices() > std::max(kFewRows, lanes_.indices()) &&
-                         rows_.runs_along_depth &&
-                         (b_.spread != Spread::vector || b_.rows.supply == Supply::by_block);
+    b_.prefetches_rows =
+        is_large(rows_) && !b_.joins_strips && !(follows && is_cached(rows_, lanes_)) &&
+        rows_.indices() > std::max(kFewRows, lanes_.indices()) && rows_.runs_along_depth &&
+        (b_.spread != Spread::vector || b_.rows.supply == Supply::by_block);
     // Whole rows lie end to end, and a longer stretch of them makes longer streams.
     if (b_.block_depth >= rows_.depth() && rows_.depth() > 0) {
       const int64_t rows = (64 << 10) / bytes_of(rows_.memory.dtype, rows_.depth());

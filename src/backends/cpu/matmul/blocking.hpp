@@ -44,9 +44,13 @@ struct Blocking {
   bool sums_in_output = false;
 
   int64_t block_lanes = 0, block_depth = 0;  // What one pass over an item's rows multiplies by.
-  // The end of rows that are otherwise read in place: less than a step, and a block of its own.
+  // The end of the depth, if it is a block of its own because a factor that is otherwise read in
+  // place must be copied there: rows that end within a step, or lanes that end within a vector.
   int64_t ragged_depth = 0;
-  int64_t run_steps = 0;  // Not 0 if the rows are read in place, run by run.
+  bool copies_ragged_rows = false;
+  int64_t row_step = 0;       // Tile::row_step.
+  bool joins_strips = false;  // Whether one call of a tile takes all the strips that it can.
+  int64_t run_steps = 0;      // Not 0 if the rows are read in place, run by run.
   int64_t rows_per_copy = kTileRows;
   int64_t rows_per_band = kTileRows;  // How many rows of sums go to the epilogue together.
   int64_t rows_per_prefetch = kTileRows;

@@ -75,10 +75,13 @@ Finisher::Finisher(const Product& product, const Blocking& blocking, Isa isa, Ca
     if (auto input = peel_addend(epilogue, lane_axis_))
       addend_.emplace(*std::move(input), blocking);
   }
-  if (blocking.sums_in_output) {
-    sums_.emplace(product.output, blocking);
-    if (epilogue.program.code[epilogue.program.results[0]].kind == Kind::source) return;
+  const bool only_stores = epilogue.program.code[epilogue.program.results[0]].kind == Kind::source;
+  if (blocking.sums_in_output) sums_.emplace(product.output, blocking);
+  if (only_stores && !transposes_ && !product.in_integers && product.output.dtype == DType::bf16 &&
+      product.output.strides[lane_axis_] == 1) {
+    narrow_sums_.emplace(product.output, blocking);
   }
+  if (only_stores && (sums_ || narrow_sums_)) return;
   const Operand* output = sums_ ? nullptr : &product.output;
   if (transposes_) {
     const int64_t rows = std::min(blocking.rows_per_band, blocking.rows.most_per_item());

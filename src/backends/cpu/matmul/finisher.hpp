@@ -13,15 +13,15 @@ struct Band {
   int64_t row, rows, lane, lanes;
 };
 
-// An f32 operand of the output's shape, whose stride along the lanes is 1.
+// An operand of the output's shape, whose stride along the lanes is 1.
 class LaneOperand {
  public:
   LaneOperand(Operand operand, const Blocking& blocking);
   int64_t row_stride() const { return row_stride_; }
   // Element (0, 0) of one matrix of the batch.
-  float* matrix(BufferTable buffers, const int64_t* batch_index) const {
-    return reinterpret_cast<float*>(buffers[operand_.buffer]) +
-           matrix_offset(operand_, batch_index);
+  template <class T = float>
+  T* matrix(BufferTable buffers, const int64_t* batch_index) const {
+    return reinterpret_cast<T*>(buffers[operand_.buffer]) + matrix_offset(operand_, batch_index);
   }
 
  private:
@@ -59,6 +59,8 @@ class Finisher {
   const std::optional<LaneOperand>& addend() const { return addend_; }
   // The output, if the register tiles are to write there.
   const std::optional<LaneOperand>& sums() const { return sums_; }
+  // The output, if it is bf16 and they are to round their last sums into it.
+  const std::optional<LaneOperand>& narrow_sums() const { return narrow_sums_; }
 
   // The large operands that finishing reads or writes, from the corner of `band` on.
   void locate_streams(BufferTable buffers, const int64_t* batch_index, const Band& band,
@@ -69,7 +71,7 @@ class Finisher {
               int64_t sum_stride) const;
 
  private:
-  std::optional<LaneOperand> addend_, sums_;
+  std::optional<LaneOperand> addend_, sums_, narrow_sums_;
   std::vector<Operand> streamed_;
   std::optional<TileProgram> program_;
   const Movers& movers_;

@@ -51,50 +51,67 @@ struct WordLoads {
   }
 };
 
+// `first` counts the rows of the strips before.
 template <class Math, int kRows, int kVectors, class Sum>
-HWY_INLINE void store_sums(const Tile& tile, Sum (&sums)[kRows][kVectors]) {
+HWY_INLINE void store_sums(const Tile& tile, int64_t first, Sum (&sums)[kRows][kVectors]) {
   const Floats d;
   const size_t last_lanes = tile.lane_count - (kVectors - 1) * kLanes;
   // Masked moves are slow without mask registers, so whole vectors avoid them there.
   const bool last_is_whole = !HWY_NATIVE_MASK && last_lanes == kLanes;
   const int64_t rows = Math::spread == Spread::one ? kRows : tile.row_count;
-  const int64_t sum_stride = tile.sum_stride, addend_stride = tile.addend_stride;
-  const float* addend = tile.addend;
-  float* out = tile.sums;
-  HWY_UNROLL(6)
-  for (int r = 0; r < kRows; ++r, out += sum_stride) {
-    if (r >= rows) break;
-    Words values[kVectors];
-    HWY_UNROLL(4)
-    for (int v = 0; v < kVectors; ++v) values[v] = Math::finish(sums[r][v]);
-    if (addend) {
-      HWY_UNROLL(4)
-      for (int v = 0; v < kVectors; ++v) {
-        const float* at = addend + r * addend_stride + v * kLanes;
-        const bool whole = v + 1 < kVectors || last_is_whole;
-        values[v] = hn::Add(values[v], whole ? hn::LoadU(d, at) : hn::LoadN(d, at, last_lanes));
-      }
-    }
-    HWY_UNROLL(4)
-    for (int v = 0; v < kVectors; ++v) {
-      if (v + 1 < kVectors || last_is_whole) {
-        hn::StoreU(values[v], d, out + v * kLanes);
-      } else {
-        hn::StoreN(values[v], d, out + v * kLanes, last_lanes);
-      }
+  const auto is_whole = [&](int v) { return v + 1 < kVectors || last_is_whole; };
+  const auto store = [&](auto* to, int64_t stride, auto tag, const auto& convert) HWY_ATTR
+      __attribute__((always_inline)) {
+        const int64_t addend_stride = tile.addend_stride;
+        const float* addend = tile.addend;
+        to += first * stride;
+        HWY_UNROLL(6)
+        for (int r = 0; r < kRows; ++r, to += stride) {
+          if (r >= rows) break;
+          Words values[kVectors];
+          HWY_UNROLL(4)
+          for (int v = 0; v < kVectors; ++v) values[v] = Math::finish(sums[r][v]);
+          if (addend) {
+            HWY_UNROLL(4)
+            for (int v = 0; v < kVectors; ++v) {
+              const float* at = addend + (first + r) * addend_stride + v * kLanes;
+              values[v] =
+                  hn::Add(values[v], is_whole(v) ? hn::LoadU(d, at) : hn::LoadN(d, at, last_lanes));
+            }
+          }
+          HWY_UNROLL(4)
+          for (int v = 0; v < kVectors; ++v) {
+            if (is_whole(v)) {
+              hn::StoreU(convert(values[v]), tag, to + v * kLanes);
+            } else {
+              hn::StoreN(convert(values[v]), tag, to + v * kLanes, last_lanes);
+            }
+          }
+        }
+      };
+  if constexpr (Math::spread == Spread::one && std::is_same_v<Sum, Words>) {
+    if (tile.narrow_sums) {
+      const hn::Rebind<hwy::bfloat16_t, Floats> halves;
+      const hn::RebindToUnsigned<decltype(halves)> bits;
+      return store(tile.narrow_sums, tile.narrow_stride, bits, [&](Words value) HWY_ATTR {
+        return hn::BitCast(bits, hn::DemoteTo(halves, value));
+      });
     }
   }
+  store(tile.sums, tile.sum_stride, d, [](Words value) HWY_ATTR { return value; });
 }
 
+// `first` counts the rows of the strips before.
 template <class Math, int kRows, int kVectors>
-void multiply_tile(Tile& tile) {
+HWY_INLINE void multiply_strip(Tile& tile, int64_t first) {
+  constexpr bool kSingle = Math::spread == Spread::one;
   typename Math::Sum sums[kRows][kVectors];
   const std::byte* rows[kRows];
   HWY_UNROLL(6)
   for (int r = 0; r < kRows; ++r) {
     // Spread tiles come in one height, and repeat their last row to fill it.
-    const int64_t row = Math::spread == Spread::one ? r : std::min<int64_t>(r, tile.row_count - 1);
-    rows[r] = tile.rows + row * tile.row_stride;
+    const int64_t row = kSingle ? r : std::min<int64_t>(r, tile.row_count - 1);
+    rows[r] = tile.rows + (first + row) * tile.row_stride;
     // Or else the loop works out each row from the last, on ports that the multiplications need.
     hwy::PreventElision(rows[r]);
     HWY_UNROLL(4)
@@ -102,8 +119,9 @@ void multiply_tile(Tile& tile) {
   }
 
   const std::byte* lanes = tile.lanes;
-  const int64_t lane_step = tile.lane_step, end = tile.steps * Math::kRowStepBytes;
-  const int64_t turn = tile.steps_per_turn * Math::kRowStepBytes;
+  const int64_t row_step = kSingle && tile.row_step != 0 ? tile.row_step : Math::kRowStepBytes;
+  const int64_t lane_step = tile.lane_step, end = tile.steps * row_step;
+  const int64_t turn = tile.steps_per_turn * row_step;
   const int64_t* segment_offsets = tile.segment_offsets;
   const std::byte* const* run_starts = tile.run_starts;
   for (int64_t done = 0, next_run = 0; done < end; done += turn) {
@@ -111,9 +129,10 @@ void multiply_tile(Tile& tile) {
     std::atomic_signal_fence(std::memory_order_seq_cst);
     tile.next_rows.take_turn();
     tile.next_lanes.take_turn();
-    if (Math::spread == Spread::one && run_starts && done == next_run) {
+    if (kSingle && run_starts && done == next_run) {
+      const int64_t shift = tile.run_shift + first * tile.row_stride - done;
       HWY_UNROLL(6)
-      for (int r = 0; r < kRows; ++r) rows[r] = run_starts[r] - done;
+      for (int r = 0; r < kRows; ++r) rows[r] = run_starts[r] + shift;
       run_starts += kTileRows, next_run += tile.steps_per_run * Math::kRowStepBytes;
     }
     int64_t at = segment_offsets ? *segment_offsets++ : done;
@@ -121,7 +140,7 @@ void multiply_tile(Tile& tile) {
     HWY_UNROLL(1)
     do {
       HWY_UNROLL(2)
-      for (int step = 0; step < Math::kStepsPerLoad; ++step, at += Math::kRowStepBytes) {
+      for (int step = 0; step < Math::kStepsPerLoad; ++step, at += row_step) {
         Words across[kVectors];
         HWY_UNROLL(4)
         for (int v = 0; v < kVectors; ++v) {
@@ -141,7 +160,15 @@ void multiply_tile(Tile& tile) {
       lanes += lane_step;
     } while (at < stop);
   }
-  store_sums<Math>(tile, sums);
+  store_sums<Math>(tile, first, sums);
+}
+
+template <class Math, int kRows, int kVectors>
+void multiply_tile(Tile& tile) {
+  int64_t strip = 0;
+  do {
+    multiply_strip<Math, kRows, kVectors>(tile, strip * kTileRows);
+  } while (kRows == kTileRows && ++strip < tile.strips);
 }
 
 template <class Math>

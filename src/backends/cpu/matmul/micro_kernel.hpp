@@ -63,6 +63,14 @@ struct Tile {
   // If given, the depth comes in runs of whole turns, and this has kTileRows addresses for each.
   const std::byte* const* run_starts = nullptr;
   int64_t steps_per_run = 0;
+  int64_t run_shift = 0;  // In bytes, added to each of those.
+  // Between the steps of a row, in bytes, if they are not consecutive. Only for Spread::one.
+  int64_t row_step = 0;
+  // If given, the results go here as bf16, and not to the sums.
+  uint16_t* narrow_sums = nullptr;
+  int64_t narrow_stride = 0;
+  // The tile is repeated on this many strips of kTileRows rows, which saves a call for each.
+  int64_t strips = 1;
   Prefetcher next_rows, next_lanes;
 };
 

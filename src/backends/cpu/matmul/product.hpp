@@ -40,10 +40,16 @@ class Reader {
   virtual ~Reader() = default;
   // Writes the block's runs as rows, in the product's element type for this factor.
   virtual void read(const Source& source, const Block& block, DType element, Rows out) const = 0;
+  // From a block's first index on, this many have all their runs equally far apart, in bytes.
+  struct Spacing {
+    int64_t indices = 0, stride = 0;
+  };
   // For a factor with a `run_depth`: the address of each run of a block of at most kTileRows
   // indices, with kTileRows entries for each run.
-  virtual void locate_runs(const Source& /*source*/, const Block& /*block*/,
-                           const std::byte** /*starts*/) const {}
+  virtual Spacing locate_runs(const Source& /*source*/, const Block& /*block*/,
+                              const std::byte** /*starts*/) const {
+    return {};
+  }
 };
 
 // One side of a product, as [batch..., index, depth].

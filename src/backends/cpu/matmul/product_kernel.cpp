@@ -79,6 +79,13 @@ class ProductKernel final : public Kernel {
     Lanes tail;
   };
 
+  // A Tile's, at the first lane of a strip.
+  struct Results {
+    float* sums;
+    const float* addend;
+    uint16_t* narrow_sums;
+  };
+
   void plan_copies(Isa isa) {
     const bool halves =
         b_.arithmetic == Arithmetic::f16_lanes || b_.arithmetic == Arithmetic::bf16_lanes;
@@ -89,7 +96,7 @@ class ProductKernel final : public Kernel {
     tail_unit_ = lanes_.factor().panel_stride != 0 ? 1 : 1 << vector_shift_;
     copies_tail_ = b_.lanes.supply == Supply::in_place && b_.spread_words == 1 &&
                    b_.lanes.indices % tail_unit_ != 0;
-    if (b_.rows.supply == Supply::by_block || b_.ragged_depth > 0) {
+    if (b_.rows.supply == Supply::by_block || b_.copies_ragged_rows) {
       rows_offset_ = slot_.take(rows_.packed_rows_bytes(b_.rows_per_copy, b_.block_depth));
     }
     if (b_.lanes.supply == Supply::by_block || copies_tail_) {
@@ -252,7 +259,8 @@ class ProductKernel final : public Kernel {
   // `strip` is `offset` rows into the item, which has `rows_left` from there on.
   ConstRows prepare_rows(const Place& place, const Block& strip, int64_t offset,
                          const Frame& frame) const {
-    if (b_.rows.supply == Supply::in_place && strip.depths != b_.ragged_depth)
+    if (b_.rows.supply == Supply::in_place &&
+        (strip.depths != b_.ragged_depth || !b_.copies_ragged_rows))
       return rows_.rows_in_place(place.rows, strip);
     if (b_.rows.supply == Supply::up_front) return shared_rows(frame, strip);
     const Rows copy = rows_.packed_rows(frame.slot + rows_offset_, strip.depths);
@@ -283,6 +291,7 @@ class ProductKernel final : public Kernel {
     const std::byte* run_starts[kMostBlockRuns * kTileRows];
     tile.run_starts = b_.run_steps > 0 ? run_starts : nullptr;
     tile.steps_per_run = b_.run_steps;
+    tile.row_step = b_.row_step;
     const int64_t strip_steps = b_.prefetches_rows || b_.prefetches_lanes
                                     ? tile.steps * ceil_div(lanes.words, tile_lanes_)
                                     : 0;
@@ -304,22 +313,40 @@ class ProductKernel final : public Kernel {
           input->matrix(frame.buffers, place.origin) + item.row * tile.addend_stride + block.index;
     }
 
+    uint16_t* narrow_sums = nullptr;
+    if (const auto& output = finisher_.narrow_sums(); output && last) {
+      tile.narrow_stride = output->row_stride();
+      narrow_sums = output->matrix<uint16_t>(frame.buffers, place.origin) +
+                    item.row * tile.narrow_stride + block.index;
+    }
+
     Streams streams;
-    if (last || (b_.sums_in_output && item.rows > kFewRows)) {
+    if (!b_.joins_strips && (last || (b_.sums_in_output && item.rows > kFewRows))) {
       finisher_.locate_streams(frame.buffers, place.origin,
                                {item.row, item.rows, block.index, block.indices}, streams);
     }
 
+    // Rows [located, even_end) are as far apart as those that were last located.
+    int64_t located = 0, even_end = b_.run_steps > 0 ? 0 : item.rows;
     for (int64_t start = 0, next_prefetch = 0; start < item.rows; start += b_.rows_per_band) {
       const int64_t end = std::min(item.rows, start + b_.rows_per_band);
       float* band_sums =
           sums + (b_.sums_in_output || sums_span_item_ ? start * tile.sum_stride : 0);
-      for (int64_t r = start; r < end; r += kTileRows) {
+      for (int64_t r = start; r < end; r += tile.strips * kTileRows) {
         const Block strip{item.row + r, std::min<int64_t>(kTileRows, end - r), block.depth,
                           block.depths};
-        if (b_.run_steps > 0) rows_.factor().reader->locate_runs(place.rows, strip, run_starts);
-        const ConstRows rows =
-            b_.run_steps > 0 ? ConstRows{run_starts[0], 0} : prepare_rows(place, strip, r, frame);
+        if (b_.run_steps == 0) {
+          const ConstRows rows = prepare_rows(place, strip, r, frame);
+          tile.rows = rows.data, tile.row_stride = rows.stride;
+        } else if (r + strip.indices > even_end) {
+          const auto spacing = rows_.factor().reader->locate_runs(place.rows, strip, run_starts);
+          located = r, even_end = r + spacing.indices;
+          tile.rows = run_starts[0], tile.row_stride = spacing.stride;
+        }
+        tile.run_shift = (r - located) * tile.row_stride;
+        tile.row_count = strip.indices;
+        if (b_.joins_strips)
+          tile.strips = std::max<int64_t>((std::min(end, even_end) - r) / kTileRows, 1);
         if (b_.prefetches_rows && r == next_prefetch) {
           const int64_t ahead = b_.rows_per_prefetch, next = strip.index + ahead;
           const int64_t count = std::clamp<int64_t>(b_.rows.indices - next, 0, ahead);
@@ -328,9 +355,11 @@ class ProductKernel final : public Kernel {
                tile);
           next_prefetch += ahead;
         }
-        tile.rows = rows.data, tile.row_stride = rows.stride, tile.row_count = strip.indices;
-        multiply_strip(tile, lanes, band_sums + (r - start) * tile.sum_stride,
-                       addend ? addend + r * tile.addend_stride : nullptr, streams, r);
+        multiply_strip(tile, lanes,
+                       {band_sums + (r - start) * tile.sum_stride,
+                        addend ? addend + r * tile.addend_stride : nullptr,
+                        narrow_sums ? narrow_sums + r * tile.narrow_stride : nullptr},
+                       streams, r);
       }
       if (last) {
         finisher_.finish(frame, place.origin,
@@ -340,7 +369,7 @@ class ProductKernel final : public Kernel {
     }
   }
 
-  void multiply_strip(Tile& tile, const ReadyLanes& ready, float* sums, const float* addend,
+  void multiply_strip(Tile& tile, const ReadyLanes& ready, const Results& results,
                       const Streams& streams, int64_t row) const {
     for (int64_t lane = 0; lane < ready.words; lane += tile_lanes_) {
       const bool in_tail = lane >= ready.tail_start;
@@ -350,8 +379,9 @@ class ProductKernel final : public Kernel {
         tile.lanes += lane / kPanelLanes * lanes.panel_stride + lane % kPanelLanes * lane_bytes_;
       tile.lane_step = lanes.step;
       tile.lane_count = std::min(tile_lanes_, ready.words - lane);
-      tile.sums = sums + lane;
-      tile.addend = addend ? addend + lane : nullptr;
+      tile.sums = results.sums + lane;
+      tile.addend = results.addend ? results.addend + lane : nullptr;
+      tile.narrow_sums = results.narrow_sums ? results.narrow_sums + lane : nullptr;
       // A tile touches these only at its end, so there is time to fetch them first.
       streams.prefetch(row, tile.row_count, lane, tile.lane_count);
       (in_tail ? *tail_kernels_ : kernels_)

@@ -28,31 +28,39 @@ class Rewrite {
 
   Expr result(const Options& options) {
     const bool adjoint = op_.direction == Conv::Direction::backward_data;
-    const auto is_one = [](int64_t stride) { return stride == 1; };
-    const bool forward = op_.direction == Conv::Direction::forward ||
-                         (adjoint && std::ranges::all_of(op_.window.strides, is_one));
-    const int64_t outputs = conv_.extent(1) / op_.groups,
+    const bool of_weights = op_.direction == Conv::Direction::backward_weights;
+    const int64_t outputs = (of_weights ? conv_.arg(1) : conv_).extent(1) / op_.groups,
                   inputs = conv_.arg(0).extent(1) / op_.groups;
     const bool depthwise = op_.groups > 1 && outputs == 1 && inputs == 1;
-    const bool narrow = op_.groups > 1 && !depthwise &&
-                        outputs < (op_.channels_last && inputs > 1 ? kLeastChannelsLastOutputs
-                                                                   : kLeastGroupOutputs);
+    // The parts of a strided adjoint are channels-last.
+    const bool in_parts = adjoint && std::ranges::max(op_.window.strides) > 1;
+    const bool narrow =
+        op_.groups > 1 && !depthwise &&
+        outputs < ((op_.channels_last || in_parts) && inputs > 1 ? kLeastChannelsLastOutputs
+                                                                 : kLeastGroupOutputs);
     x_ = match_quantised(conv_.arg(0)).value_or(unquantised(conv_.arg(0)));
     w_ = match_quantised(conv_.arg(1)).value_or(unquantised(conv_.arg(1)));
     const bool on_amx = inputs >= kLeastTileInputs && w_.codes.dtype() == DType::bf16 &&
                         onednn::has_amx(options.isa);
-    if (!forward || on_amx || (narrow && bits_of(w_.codes.dtype()) > 8)) return on_library();
+    if (on_amx || (narrow && bits_of(w_.codes.dtype()) > 8)) return on_library();
+    if (of_weights) {
+      return narrow || depthwise || gradient_suits_library() ? on_library()
+                                                             : weight_gradient_as_product(conv_);
+    }
+    if (in_parts) {
+      const std::optional<Expr> unstrided =
+          narrow ? std::nullopt : as_unstrided_adjoints(conv_, facts_, options);
+      return unstrided ? *unstrided : on_library();
+    }
 
     op_.kernel = kernel_of(conv_.arg(1));
     drop_awkward_quantisation(adjoint, depthwise);
     if (adjoint) make_forward();
+    const bool overlaps = element_count(op_.kernel) > 1, constant = facts_.is_constant(w_.codes);
+    const bool wide = outputs >= kLeastChannelsLastOutputs;
     // Turning weights round on each run is several times quicker into the channels-last order.
-    op_.channels_last |= adjoint && !depthwise && element_count(op_.kernel) > 1 &&
-                         !facts_.is_constant(w_.codes) &&
+    op_.channels_last |= adjoint && !depthwise && overlaps && !constant &&
                          element_count(w_.codes.shape()) > 2 * element_count(conv_.shape());
-    const bool overlaps = element_count(op_.kernel) > 1,
-               wide = outputs >= kLeastChannelsLastOutputs;
-    const bool constant = facts_.is_constant(w_.codes);
     // Reordering the taps for a channels-last image takes a copy of the weights in any case.
     const bool reorders = op_.channels_last && facts_.inner_axis(w_.codes) >= 2 &&
                           w_.codes.dtype() == DType::f32 && outputs % matmul::kPanelLanes == 0;
@@ -69,6 +77,16 @@ class Rewrite {
 
  private:
   int64_t pixels() const { return element_count(conv_.shape()) / conv_.extent(1); }
+
+  // oneDNN reads the windows of a large image in place. Copying them out costs more than its own
+  // change of layout, unless each is multiplied by many outputs.
+  bool gradient_suits_library() {
+    constexpr int64_t kManyPixels = 2048;
+    const Expr dy = conv_.arg(1);
+    return op_.groups == 1 && element_count(kernel_of(conv_)) > 1 &&
+           element_count(dy.shape()) >= kManyPixels * dy.extent(1) &&
+           dy.extent(1) < (op_.channels_last ? 128 : 48);
+  }
 
   Expr on_library() {
     Expr args[] = {conv_.arg(0), conv_.arg(1)};
@@ -275,37 +293,10 @@ class Rewrite {
   bool turns_image_ = false;  // Whether window_order() will ask for x channels-last.
 };
 
-// The adjoint of a strided 1 x 1 convolution is that of an unstrided one, with zeros in between.
-std::optional<Expr> as_spread_adjoint(Expr conv, Facts& facts, const Options& options) {
-  Conv op = *conv.node().as<Conv>();
-  const Dims strides = op.window.strides, ones(strides.size(), 1), zeros(strides.size(), 0);
-  if (op.direction != Conv::Direction::backward_data || strides == ones ||
-      kernel_of(conv.arg(1)) != ones || op.window.pads_begin != zeros ||
-      op.window.pads_end != zeros) {
-    return std::nullopt;
-  }
-  op.window.strides = ones;
-  Dims shape = conv.arg(0).shape();
-  shape[1] = conv.extent(1);
-  const Expr dense = make(op, {conv.arg(0), conv.arg(1)}, conv.dtype(), shape);
-  Expr result = Rewrite(dense, facts).result(options);
-  for (int axis = conv.rank() - 1; axis >= 2; --axis) {
-    Dims split = shape = result.shape();
-    split.insert(split.begin() + axis + 1, 1);
-    shape[axis] *= strides[axis - 2];
-    result = reshape(padded(reshape(result, split), axis + 1, 0, strides[axis - 2] - 1), shape);
-    result = slice(result, axis, 0, conv.extent(axis));
-  }
-  return result;
-}
-
 }  // namespace
 
 Expr specialised_convolution(Expr conv, Facts& facts, const Options& options) {
-  const bool planar = facts.inner_axis(conv) != 1;
-  const std::optional<Expr> spread =
-      planar ? as_spread_adjoint(conv, facts, options) : std::nullopt;
-  return spread ? *spread : Rewrite(conv, facts).result(options);
+  return Rewrite(conv, facts).result(options);
 }
 
 }  // namespace plait::cpu

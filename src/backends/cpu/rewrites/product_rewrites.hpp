@@ -11,6 +11,11 @@ ir::Expr specialised_matmul(ir::Expr matmul, Facts& facts);
 
 ir::Expr specialised_convolution(ir::Expr conv, Facts& facts, const Options& options);
 
+// For a strided convolution's `backward_data`, unless its strides are very awkward.
+std::optional<ir::Expr> as_unstrided_adjoints(ir::Expr conv, Facts& facts, const Options& options);
+
+ir::Expr weight_gradient_as_product(ir::Expr conv);
+
 // Moves constant scaling of each channel of a convolution's result into its constant weights.
 void fold_batch_norms(ir::Graph& graph);
 

@@ -111,13 +111,14 @@ Dims window_order(const ir::Graph& graph, NodeId id, int index) {
     channels_last = false;
   }
   if (!on_library) {
+    if (conv && conv->direction == ir::Conv::Direction::backward_weights && index != 0) return {};
     // Overlapping windows read each pixel several times, which repays turning the image round.
     const bool turns_image = conv && element_count(conv->kernel) > 1 &&
                              (channels_last || conv->product.packed_group != 0);
     channels_last = index == 0 ? turns_image : index == -1 && channels_last;
     if (!channels_last) return {};
   }
-  return image_order(node.rank(), channels_last);
+  return image_order(graph[node.args[0]].rank(), channels_last);
 }
 
 }  // namespace plait::cpu

@@ -1,4 +1,7 @@
-// A forward convolution as a product of its image's windows and its weights.
+// A convolution as a product of its image's windows and its weights, or for the gradient of those
+// the gradient of its result.
+#include "backends/cpu/windows/convolution.hpp"
+
 #include "backends/cpu/kernel_factories.hpp"
 #include "backends/cpu/matmul/matmul.hpp"
 #include "backends/cpu/onednn/library.hpp"
@@ -135,7 +138,59 @@ matmul::Product product_of_convolution(const KernelRequest& request) {
   return product;
 }
 
+// The windows with the pixels as their depth. The first batch axis cuts that into parts.
+class TurnedWindows final : public matmul::Reader {
+ public:
+  TurnedWindows(WindowReader windows, int64_t part_pixels)
+      : windows_(std::move(windows)), part_pixels_(part_pixels) {}
+
+  void read(const matmul::Source& source, const matmul::Block& block, DType element,
+            matmul::Rows out) const override {
+    const int64_t pixel = source.batch_index[0] * part_pixels_ + block.depth;
+    windows_.read(source, {pixel, block.depths, block.index, block.indices}, element, out);
+  }
+
+ private:
+  WindowReader windows_;
+  int64_t part_pixels_;
+};
+
+matmul::Product product_of_weight_gradient(const KernelRequest& request) {
+  const auto& op = request.op<ir::Conv>();
+  const Step& step = request.step;
+  const Operand image = with_three_axes(step.inputs[0]), &gradient = step.inputs[1];
+  Geometry geometry = geometry_of(op.window, op.kernel, step.inputs[0].shape, step.inputs[0].shape);
+  for (Axis& axis : geometry)
+    axis.outputs = (axis.pad_begin + axis.inputs + axis.pad_end - axis.reach()) / axis.stride + 1;
+  const WindowReader windows(image, op, geometry, 0, request.options.isa);
+
+  Operand memory = image;
+  memory.shape = gradient.shape;
+  memory.shape[2] = step.outputs[0].shape.back();
+  memory.strides = {0, image.shape[1] / op.groups * image.strides[1], 0, 0};
+  const matmul::Factor turned{
+      .memory = std::move(memory),
+      .runs_along_depth = !windows.runs_along_depth(),
+      .reader = std::make_shared<TurnedWindows>(windows, gradient.shape.back()),
+      .reader_axes = ~AxisSet{0},
+      .has_matrix_strides = false};
+  return {.factors = {matmul::stored_factor(gradient), turned},
+          .output = step.outputs[0],
+          .epilogue = std::get<Call>(step.work).epilogue,
+          .name = "convolution"};
+}
+
 }  // namespace
+
+bool suits_product(const Step& step) {
+  constexpr int64_t kShortLine = 24;
+  const Operand& output = step.outputs[0];
+  return std::get<ir::Conv>(std::get<Call>(step.work).op).direction !=
+             ir::Conv::Direction::forward ||
+         output.shape.back() >= kShortLine ||
+         count_outer_axes(with_three_axes(output)) < kPixelAxes - 1;
+}
+
 }  // namespace windows
 
 KernelPtr make_convolution_kernel(const KernelRequest& request) {
@@ -143,7 +198,10 @@ KernelPtr make_convolution_kernel(const KernelRequest& request) {
   if (method == ir::Conv::Method::library) return onednn::make_convolution(request);
   if (method == ir::Conv::Method::depthwise) return windows::make_stencil_kernel(request);
   if (method == ir::Conv::Method::winograd) return windows::make_winograd_kernel(request);
-  return make_product_kernel(windows::product_of_convolution(request), matmul::machine_of(request));
+  const bool forward = request.op<ir::Conv>().direction == ir::Conv::Direction::forward;
+  return make_product_kernel(forward ? windows::product_of_convolution(request)
+                                     : windows::product_of_weight_gradient(request),
+                             matmul::machine_of(request));
 }
 
 KernelPtr make_pool_kernel(const KernelRequest& request) {

@@ -60,24 +60,28 @@ class StencilKernel final : public Kernel {
     if (stencil_ == Stencil::maximum_backward)
       forward_input_.emplace(with_three_axes(step.inputs[1]), isa);
     if (stencil_ == Stencil::weighted) weights_ = step.inputs[1];
-    const double nanoseconds = choose_boxes(matmul::machine_of(request).nthr);
+    const matmul::Machine machine = matmul::machine_of(request);
+    const double nanoseconds = choose_boxes(machine.nthr);
 
     Epilogue epilogue = matmul::epilogue_or_store(std::get<Call>(step.work).epilogue);
     for (Operand& input : epilogue.inputs) input = with_three_axes(input);
+    choose_lines_per_store(epilogue);
     program_.emplace(epilogue.program, epilogue.inputs, &output_, 2 + kWidth, 1, channel_block_,
                      isa);
     Carver slot(needs_.slot_bytes);
     scratch_offset_ = slot.take(program_->scratch_bytes());
-    values_offset_ = slot.take(values_bytes());
+    values_offset_ = slot.take(values_bytes() * lines_per_store_);
     image_offset_ = slot.take(stages_image() ? image_bytes() : 0);
     gradient_offset_ = slot.take(backward_ ? image_bytes() : 0);
+    const bool narrow = output_.dtype == DType::bf16;
     writes_output_ = !backward_ && !std::get<Call>(step.work).epilogue &&
-                     output_.dtype == DType::f32 && output_.strides[1] == 1 &&
+                     (output_.dtype == DType::f32 || narrow) && output_.strides[1] == 1 &&
                      blocks_fill_a_vector();
+    writes_narrow_ = writes_output_ && narrow;
     const bool in_place = !backward_ && !stages_image();
-    constexpr int64_t kUncachedElements = 1 << 18;
+    const int64_t uncached_elements = machine.follows_streams ? 1 << 21 : 1 << 18;
     streams_image_ = in_place && channel_block_ >= output_.shape[1] &&
-                     element_count(step.inputs[0].shape) >= kUncachedElements;
+                     element_count(step.inputs[0].shape) >= uncached_elements;
     run_line_ = stencil_line_of(stencil_, in_place ? step.inputs[0].dtype : DType::f32, line_isa);
     needs_.name = description.name;
     needs_.phases = {{item_count(), nanoseconds}};
@@ -107,6 +111,11 @@ class StencilKernel final : public Kernel {
     return backward_ ? forward_input_.has_value() : !first_.is_ready() || !blocks_fill_a_vector();
   }
 
+  bool spans_width() const {
+    const Axis& width = geometry_[kWidth];
+    return !backward_ && extents_[kWidth] == width.outputs && width.stride <= kChannelUnit;
+  }
+
   int64_t item_count() const {
     int64_t items = output_.shape[0] * ceil_div(output_.shape[1], channel_block_);
     for (int axis = 0; axis < kAxes; ++axis)
@@ -122,8 +131,11 @@ class StencilKernel final : public Kernel {
     int64_t bytes = channel_block_ * sizeof(float);
     for (int i = 0; i < kAxes; ++i) {
       const Axis& axis = geometry_[i];
-      bytes *= std::min(axis.inputs, backward_ ? extents_[i] + 2 * axis.reach() - 2
-                                               : (extents_[i] - 1) * axis.stride + axis.reach());
+      bytes *=
+          i == kWidth && spans_width()
+              ? axis.inputs
+              : std::min(axis.inputs, backward_ ? extents_[i] + 2 * axis.reach() - 2
+                                                : (extents_[i] - 1) * axis.stride + axis.reach());
     }
     return bytes;
   }
@@ -163,6 +175,18 @@ class StencilKernel final : public Kernel {
     return nanoseconds;
   }
 
+  // Short lines go to the epilogue several at a time, if they lie end to end in all its operands.
+  void choose_lines_per_store(const Epilogue& epilogue) {
+    const int64_t width = output_.shape.back();
+    const auto continues = [&](const Operand& operand) {
+      return operand.strides[3] == width * operand.strides[4];
+    };
+    if (!backward_ && width > 1 && extents_[kWidth] == width && continues(output_) &&
+        std::ranges::all_of(epilogue.inputs, continues)) {
+      lines_per_store_ = std::clamp<int64_t>(kLineBytes / 2 / values_bytes(), 1, extents_[1]);
+    }
+  }
+
   float* in_slot(const Frame& frame, int64_t offset) const {
     return reinterpret_cast<float*>(frame.slot + offset);
   }
@@ -182,7 +206,8 @@ class StencilKernel final : public Kernel {
                      .plane_step = depth.dilation * image.steps[0],
                      .row_step = height.dilation * image.steps[1],
                      .counts_padding = counts_padding_,
-                     .value_step = writes_output_ ? output_.strides.back() : channel_block_};
+                     .value_step = writes_output_ ? output_.strides.back() : channel_block_,
+                     .narrow_values = writes_narrow_};
     if (streams_image_) line.new_rows = std::min(height.stride, height.kernel);
     if (weights_) {
       line.tap_step = weights_->strides[0];
@@ -211,31 +236,42 @@ class StencilKernel final : public Kernel {
     }
   }
 
-  void store_line(const Box& box, int64_t d, int64_t h, float* values, const Frame& frame) const {
+  void store_lines(const Box& box, int64_t d, int64_t h, int64_t lines, float* values,
+                   const Frame& frame) const {
     const int64_t origin[] = {box.n, box.channels.begin, d, h, box.along[kWidth].begin};
-    program_->run(frame.buffers, origin, values, channel_block_, box.along[kWidth].size(),
+    program_->run(frame.buffers, origin, values, channel_block_, lines * box.along[kWidth].size(),
                   box.channels.size(), frame.slot + scratch_offset_);
   }
 
   void run_forward(const Box& box, const Frame& frame) const {
     Box inputs = box;
     for (int i = 0; i < kAxes; ++i) inputs.along[i] = geometry_[i].inputs_under(box.along[i]);
+    // Whole rows are copied together.
+    if (spans_width()) inputs.along[kWidth] = {0, geometry_[kWidth].inputs};
     const Pixels image = stages_image() ? first_.copy(frame.buffers, inputs,
                                                       in_slot(frame, image_offset_), channel_block_)
                                         : first_.in_place(frame.buffers, inputs);
     if (writes_output_) {
       const Dims& strides = output_.strides;
-      float* corner = address_of<float>(output_, frame.buffers) + box.n * strides[0] +
-                      box.channels.begin + box.along[kWidth].begin * strides[4];
-      return run_lines(
-          box, image, nullptr, frame,
-          [&](int64_t d, int64_t h) { return corner + d * strides[2] + h * strides[3]; },
-          [](int64_t, int64_t) {});
+      const int64_t corner =
+          box.n * strides[0] + box.channels.begin + box.along[kWidth].begin * strides[4];
+      const auto values_of = [&](int64_t d, int64_t h) {
+        return address_of(output_, frame.buffers) +
+               bytes_of(output_.dtype, corner + d * strides[2] + h * strides[3]);
+      };
+      return run_lines(box, image, nullptr, frame, values_of, [](int64_t, int64_t) {});
     }
     float* values = in_slot(frame, values_offset_);
+    const int64_t line_floats = box.along[kWidth].size() * channel_block_;
+    int64_t waiting = 0;
     run_lines(
-        box, image, nullptr, frame, [&](int64_t, int64_t) { return values; },
-        [&](int64_t d, int64_t h) { store_line(box, d, h, values, frame); });
+        box, image, nullptr, frame,
+        [&](int64_t, int64_t) { return values + waiting * line_floats; },
+        [&](int64_t d, int64_t h) {
+          if (++waiting < lines_per_store_ && h + 1 < box.along[1].end) return;
+          store_lines(box, d, h + 1 - waiting, waiting, values, frame);
+          waiting = 0;
+        });
   }
 
   void run_backward(const Box& box, const Frame& frame) const {
@@ -263,8 +299,8 @@ class StencilKernel final : public Kernel {
         [](int64_t, int64_t) {});
     for (int64_t d = box.along[0].begin; d < box.along[0].end; ++d) {
       for (int64_t h = box.along[1].begin; h < box.along[1].end; ++h) {
-        store_line(box, d, h, gradient.data + gradient.offset(d, h, box.along[kWidth].begin),
-                   frame);
+        store_lines(box, d, h, 1, gradient.data + gradient.offset(d, h, box.along[kWidth].begin),
+                    frame);
       }
     }
   }
@@ -272,7 +308,7 @@ class StencilKernel final : public Kernel {
   Stencil stencil_;
   Geometry geometry_;
   bool counts_padding_, backward_;
-  bool writes_output_ = false;  // Straight from the registers.
+  bool writes_output_ = false, writes_narrow_ = false;  // Straight from the registers.
   bool streams_image_ = false;  // In place, in whole pixels, and from beyond L2.
   RunStencilLine run_line_ = nullptr;
   Operand output_;
@@ -281,6 +317,7 @@ class StencilKernel final : public Kernel {
   std::optional<Operand> weights_;
   std::optional<TileProgram> program_;
   std::array<int64_t, kAxes> extents_{};  // Of a box.
+  int64_t lines_per_store_ = 1;
   int64_t channel_block_ = 0, vector_lanes_ = kChannelUnit;
   int64_t scratch_offset_ = 0, values_offset_ = 0, image_offset_ = 0, gradient_offset_ = 0;
 };

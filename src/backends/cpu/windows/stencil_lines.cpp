@@ -115,15 +115,16 @@ struct Slider {
     return !hn::AllFalse(DF(), hn::IsNaN(sum));
   }
 
+  template <DType kResult>
   HWY_INLINE void store(int64_t window, const float* shares) const {
-    float* to = line.values + (window - line.windows.begin) * line.value_step;
     const int64_t step = line.value_step;
+    auto* to = static_cast<Storage<kResult>*>(line.values) + (window - line.windows.begin) * step;
     HWY_UNROLL(8)
     for (int i = 0; i < kWindows * kVectors; ++i) {
-      hn::StoreU(kStencil == Stencil::average
-                     ? hn::Mul(results[i], hn::Set(DF(), shares[i / kVectors]))
-                     : results[i],
-                 DF(), to + i / kVectors * step + channels[i % kVectors]);
+      StoreF32<kResult>(kStencil == Stencil::average
+                            ? hn::Mul(results[i], hn::Set(DF(), shares[i / kVectors]))
+                            : results[i],
+                        to + i / kVectors * step + channels[i % kVectors]);
     }
   }
 
@@ -163,7 +164,8 @@ HWY_NOINLINE void slide(const StencilLine& shared_line, int64_t window, const Ra
     for_each_tap(line, window, kTaps > 1 ? Range{0, 1} : taps,
                  [&](int64_t at, int64_t weight_at)
                      HWY_ATTR { slider.template take<kTaps, kStride>(at, weight_at, inside); });
-    slider.store(window, shares);
+    line.narrow_values ? slider.template store<DType::bf16>(window, shares)
+                       : slider.template store<DType::f32>(window, shares);
     if constexpr (kStencil == Stencil::maximum) met_nan |= slider.met_nan();
   }
   if constexpr (kStencil == Stencil::maximum && !kCareful) {
@@ -201,7 +203,8 @@ HWY_INLINE void scatter(const StencilLine& line, int64_t window, const Range& ta
   for (int64_t channel = 0; channel < line.channels; channel += kLanes) {
     VF gradients[kWindows], best[kWindows];
     hn::Vec<DI> winners[kWindows], tap = hn::Zero(di);
-    const float* from = line.values + (window - line.windows.begin) * line.value_step + channel;
+    const float* from = static_cast<const float*>(line.values) +
+                        (window - line.windows.begin) * line.value_step + channel;
     HWY_UNROLL(8)
     for (int i = 0; i < kWindows; ++i) {
       gradients[i] = hn::LoadU(d, from + i * line.value_step);

@@ -31,8 +31,9 @@ struct StencilLine {
   int64_t counted_rows;
   bool counts_padding;
 
-  float* values;  // One pixel for each window: its result, or for a backward pass its gradient.
+  void* values;  // One pixel for each window: its result, or for a backward pass its gradient.
   int64_t value_step;
+  bool narrow_values;  // Results are bf16, and not f32.
 };
 
 using RunStencilLine = void (*)(const StencilLine& line);

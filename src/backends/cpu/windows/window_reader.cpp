@@ -99,8 +99,8 @@ std::optional<int64_t> WindowReader::row_offset(const Line& line, int64_t tap_d,
   return line.n * strides_[0] + d * strides_[2] + h * strides_[3];
 }
 
-void WindowReader::locate_runs(const matmul::Source& source, const Block& block,
-                               const std::byte** starts) const {
+WindowReader::Spacing WindowReader::locate_runs(const matmul::Source& source, const Block& block,
+                                                const std::byte** starts) const {
   Line lines[matmul::kTileRows];
   const int count = split_into_lines(source, block, lines);
   const Axis& width = geometry_[kWidth];
@@ -112,9 +112,11 @@ void WindowReader::locate_runs(const matmul::Source& source, const Block& block,
     tap_w = first % width.kernel, tap_h = first / width.kernel % geometry_[1].kernel;
     tap_d = first / width.kernel / geometry_[1].kernel;
   }
+  bool is_even = count == 1 && interior_.contains(lines[0].columns.begin);
   for (int64_t done = 0; done < block.depths; done += channels_, starts += matmul::kTileRows) {
     for (const Line& line : std::span(lines, count)) {
       const std::optional<int64_t> row = row_offset(line, tap_d, tap_h);
+      is_even &= row.has_value();
       const Range inside = row ? outputs_of_tap_[tap_w] : Range{};
       const int64_t origin = (row.value_or(0) + width.input_at(0, tap_w) * strides_[4]) * bytes;
       for (int64_t column = line.columns.begin; column < line.columns.end; ++column) {
@@ -126,6 +128,7 @@ void WindowReader::locate_runs(const matmul::Source& source, const Block& block,
     tap_w = 0;
     if (++tap_h == geometry_[1].kernel) tap_h = 0, ++tap_d;
   }
+  return {is_even ? interior_.end - lines[0].columns.begin : 0, step};
 }
 
 // Fills the line's rows of the block for one row of taps.
