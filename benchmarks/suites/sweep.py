@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     parser.add_argument("--runtime", default="threadpool")
     parser.add_argument("--interface", default="c", choices=["c", "command", "python"])
+    parser.add_argument("--scale", type=int, default=1, help="multiplies the elements of each size")
     parser.add_argument("--avx2", action="store_true")
 
 
@@ -34,7 +35,7 @@ def races(arguments: argparse.Namespace) -> Iterator[tuple[str, Race]]:
 
     torch.set_num_threads(arguments.threads)
     for size, elements in SIZES.items():
-        for case in cases(random.Random(f"{arguments.seed} {size}"), elements):
+        for case in cases(random.Random(f"{arguments.seed} {size}"), elements * arguments.scale):
             label = f"{size} {case}"
             if not re.search(arguments.only, label):
                 continue

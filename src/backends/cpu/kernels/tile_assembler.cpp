@@ -137,6 +137,11 @@ TileValue TileAssembler::spread(TileValue value, Varies varies) {
   if (varies & kByLane) varies = static_cast<Varies>(value.varies | kByLane);
   const int bytes = bytes_held(value), to = new_register(varies, bytes);
   emit_copy(to, bytes, value.place, 0, varies, bytes);
+  if (tiling_.has_prologue && value.place <= TileListing::kFirstLiteral) {
+    // Once for all tiles, and first, so that no other value has used the register's memory.
+    listing_.registers.back().list = listing_.lines.back().list = 0;
+    std::ranges::rotate(listing_.lines, listing_.lines.end() - 1);
+  }
   return {to, varies, value.dtype};
 }
 

@@ -34,6 +34,9 @@ using Activations = AnyOf<
     Between<kFrom, kTo, Stage::Spec{apply, Fn::gelu_erf}>,
     Between<kFrom, kTo, Stage::Spec{apply, Fn::gelu_tanh}>>;
 
+template <DType kType, Fn... kFns>
+using Unary = AnyOf<Between<kType, kType, Stage::Spec{apply, kFns}>...>;
+
 template <DType kType>
 using Binary = AnyOf<
     Between<kType, kType, kRaise>,
@@ -50,15 +53,20 @@ using Normalising = AnyOf<
 using Chains = AnyOf<
     Activations<DType::f32, DType::f32>, Activations<DType::bf16, DType::bf16>,
     Activations<DType::f32, DType::bf16>,
+    Unary<DType::f32, Fn::abs, Fn::neg, Fn::sqrt, Fn::rsqrt, Fn::exp, Fn::log, Fn::log1p, Fn::tanh, Fn::erf>,
+    Unary<DType::bf16, Fn::abs, Fn::exp, Fn::tanh>,
+    Unary<DType::f16, Fn::abs>,
     Binary<DType::f32>, Binary<DType::bf16>,
     Normalising<DType::f32>, Normalising<DType::bf16>, Normalising<DType::f16>,
     Compiled<kRead, kMinus, kWrite>,
     Compiled<kRead, Stage::Spec{apply, Fn::div}, kWrite>,
     Between<DType::boolean, DType::f32, Stage::Spec{apply, Fn::select}>,
-    // Hard swish, and the gradient of ReLU.
+    // Hard swish, and the gradients of ReLU and GELU.
     Compiled<kRead, kRowAffine, kAtLeast, kAtMost, kTimes, kWrite>,
     Between<DType::bf16, DType::bf16, kWrite, kRowAffine, kAtLeast, kAtMost, kTimes>,
     Compiled<kReadSplat, Stage::Spec{apply, Fn::lt}, kOrSplat, kWrite>,
+    Compiled<kRead, kSquared, kScale, kExp, kScale, kWrite,
+             kRead, kScale, Stage::Spec{apply, Fn::erf}, kRowAffine, kOnto, kTimes, kWrite>,
     Between<DType::u8, DType::f32>,
     Between<DType::f32, DType::bf16>,
     Between<DType::bf16, DType::f32>,

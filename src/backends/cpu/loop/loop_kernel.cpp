@@ -39,7 +39,7 @@ struct TiledLoop {
       return tiling.count_spanning(pass.each) <= 1;
     };
     if (element_count(nest.shape) >= kWorthCuttingAgain &&
-        code.scratch_bytes < tiling.max_rows * tiling.max_lanes &&
+        code.scratch_bytes < 2 * tiling.max_rows * tiling.max_lanes &&
         std::ranges::all_of(code.passes, is_one_op)) {
       cut(kScale);
     }

@@ -163,6 +163,8 @@ double Arrangement::step_cycles(int64_t rows, int64_t vectors) const {
   if (b_.arithmetic == Arithmetic::bf16_pair_lanes) operations += 1.0 * vectors;
   if (b_.arithmetic == Arithmetic::f16_rows || b_.arithmetic == Arithmetic::bf16_rows)
     operations += 2.0 * rows;
+  // Whole vectors of both factors come from L2, unless the lanes are few.
+  if (b_.spread == Spread::vector && lanes_.indices() > 8) operations *= 1.15;
   return std::max({operations / 2, (rows + vectors) * 0.6, latency});
 }
 

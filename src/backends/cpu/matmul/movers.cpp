@@ -38,10 +38,36 @@ HWY_INLINE hn::Vec<D> load_even(D d, const hn::TFromD<D>* from, int64_t count) {
   return hn::ConcatEven(d, upper, load_some(d, from, span));
 }
 
+// Runs of at most one vector, at a step of 1 or 2, as the lines of a small image are. They all take
+// the same masks. Returns false for any others.
+template <class D, class Store>
+HWY_INLINE bool read_short_runs(D d, const Runs& runs, Rows out, const Store& store) {
+  const int64_t lanes = hn::Lanes(d), length = runs.length, stride = runs.run_stride;
+  if (!HWY_NATIVE_MASK || length > lanes || length == 0 || runs.element_stride < 1 ||
+      runs.element_stride > 2) {
+    return false;
+  }
+  const auto* from = reinterpret_cast<const hn::TFromD<D>*>(runs.base) + runs.first;
+  const int64_t count = runs.runs, span = 2 * length - 1, upper = HWY_MAX(span - lanes, 0);
+  if (runs.element_stride == 1) {
+    for (int64_t r = 0; r < count; ++r) store(hn::LoadN(d, from + r * stride, length), out[r]);
+    return true;
+  }
+  for (int64_t r = 0; r < count; ++r) {
+    const auto* run = from + r * stride;
+    store(hn::ConcatEven(d, hn::LoadN(d, run + (span - upper), upper), hn::LoadN(d, run, span)), out[r]);
+  }
+  return true;
+}
+
 template <DType kType>
 void widen_runs(const Runs& runs, Rows out) {
   using Element = Storage<kType>;
   const int64_t length = runs.length, step = runs.element_stride;
+  const auto store = [length](hn::Vec<StorageTag<kType>> run, std::byte* to) HWY_ATTR {
+    hn::StoreN(ToF32<kType>(run), DF(), floats(to), length);
+  };
+  if (length < kLanes + step - 1 && read_short_runs(StorageTag<kType>(), runs, out, store)) return;
   if (step == 1) {
     // The fields are copied because a store might otherwise change them, for all the compiler
     // knows.
@@ -112,6 +138,10 @@ template <class Element, Element kFlippedBits>
 void copy_runs(const Runs& runs, Rows out) {
   const hn::ScalableTag<Element> d;
   const int64_t lanes = hn::Lanes(d), length = runs.length, step = runs.element_stride;
+  const auto store = [d, length](hn::Vec<decltype(d)> run, std::byte* to) HWY_ATTR {
+    hn::StoreN(hn::Xor(run, hn::Set(d, kFlippedBits)), d, reinterpret_cast<Element*>(to), length);
+  };
+  if (read_short_runs(d, runs, out, store)) return;
   const Element* start = reinterpret_cast<const Element*>(runs.base) + runs.first;
   for (int64_t r = 0, count = runs.runs, stride = runs.run_stride; r < count; ++r) {
     const Element* from = start + r * stride;

@@ -273,6 +273,13 @@ class ProductKernel final : public Kernel {
     return {copy[within], copy.stride};
   }
 
+  // A strip of one or two rows would wait for its own sums, so it takes two from the one before.
+  int64_t strip_height(int64_t rows_left) const {
+    const bool evens = b_.spread_words == 1 && b_.rows.supply != Supply::by_block &&
+                       !b_.copies_ragged_rows && rows_left <= kTileRows + 2;
+    return rows_left <= kTileRows ? rows_left : evens ? kTileRows - 2 : kTileRows;
+  }
+
   // Spreads a prefetcher's lines over `steps` steps, and shortens the tile's turns to suit.
   static void pace(Prefetcher& prefetcher, int64_t steps, Tile& tile) {
     if (prefetcher.lines_left > 0) {
@@ -332,9 +339,8 @@ class ProductKernel final : public Kernel {
       const int64_t end = std::min(item.rows, start + b_.rows_per_band);
       float* band_sums =
           sums + (b_.sums_in_output || sums_span_item_ ? start * tile.sum_stride : 0);
-      for (int64_t r = start; r < end; r += tile.strips * kTileRows) {
-        const Block strip{item.row + r, std::min<int64_t>(kTileRows, end - r), block.depth,
-                          block.depths};
+      for (int64_t r = start; r < end; r += tile.strips * tile.row_count) {
+        const Block strip{item.row + r, strip_height(end - r), block.depth, block.depths};
         if (b_.run_steps == 0) {
           const ConstRows rows = prepare_rows(place, strip, r, frame);
           tile.rows = rows.data, tile.row_stride = rows.stride;
@@ -345,9 +351,10 @@ class ProductKernel final : public Kernel {
         }
         tile.run_shift = (r - located) * tile.row_stride;
         tile.row_count = strip.indices;
-        if (b_.joins_strips)
+        tile.strips = 1;
+        if (b_.joins_strips && strip.indices == kTileRows)
           tile.strips = std::max<int64_t>((std::min(end, even_end) - r) / kTileRows, 1);
-        if (b_.prefetches_rows && r == next_prefetch) {
+        if (b_.prefetches_rows && r >= next_prefetch) {
           const int64_t ahead = b_.rows_per_prefetch, next = strip.index + ahead;
           const int64_t count = std::clamp<int64_t>(b_.rows.indices - next, 0, ahead);
           tile.next_rows = prefetch_rows(frame, place, {next, count, block.depth, block.depths});

@@ -44,8 +44,11 @@ class Rewrite {
                         onednn::has_amx(options.isa);
     if (on_amx || (narrow && bits_of(w_.codes.dtype()) > 8)) return on_library();
     if (of_weights) {
-      return narrow || depthwise || gradient_suits_library() ? on_library()
-                                                             : weight_gradient_as_product(conv_);
+      if (narrow || depthwise) return on_library();
+      if (!gradient_suits_library()) return weight_gradient_as_product(conv_);
+      // Plait's transpositions are faster than oneDNN's to its blocks of channels.
+      op_.channels_last = true;
+      return on_library();
     }
     if (in_parts) {
       const std::optional<Expr> unstrided =
