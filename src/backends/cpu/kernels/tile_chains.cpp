@@ -26,17 +26,19 @@ static_assert(kStageCount <= 150);
 class Interpreted {
  public:
   Interpreted(const TileOp& op, const Place* places)
-      : first_(op.stages.data()), end_(first_ + op.stages.size()), places_(places) {}
+      : first_(op.stages.data()),
+        end_(first_ + op.stages.size()),
+        places_(places),
+        lookahead_(op, places) {}
 
   template <Cover kCover>
   HWY_INLINE void Run(const Cursor& at, VF (&running)[kCover.size()]) const {
     const Stage* stage = first_;
     do {
       switch (stage->code) {
-#define PLAIT_CASE(code)                                                            \
-  case code:                                                                        \
-    if constexpr ((code) < kStageCount)                                             \
-      RunStage<kStageSpecs[code], kCover>(Arguments(*stage, places_), at, running); \
+#define PLAIT_CASE(code)                                                                        \
+  case code:                                                                                    \
+    if constexpr ((code) < kStageCount) RunOne<kStageSpecs[code], kCover>(*stage, at, running); \
     break;
         PLAIT_EACH_CODE(PLAIT_CASE)  // NOLINT(bugprone-branch-clone)
 #undef PLAIT_CASE
@@ -47,8 +49,24 @@ class Interpreted {
   }
 
  private:
+  template <Stage::Spec kSpec, Cover kCover>
+  HWY_INLINE void RunOne(const Stage& stage, const Cursor& at, VF (&running)[kCover.size()]) const {
+    if constexpr (kSpec.kind != Stage::Kind::prefetch) {
+      RunStage<kSpec, kCover>(Arguments(stage, places_), at, running);
+    } else if constexpr (kCover.rows >= kPrefetchParts) {
+      constexpr Cover kPart{kCover.rows / kPrefetchParts, kCover.vectors, false};
+      lookahead_.Fetch<kPart>(at.row + int64_t{kSpec.position} * kPart.rows, at.lane);
+    } else if constexpr (kCover.vectors >= 2 * kPrefetchParts) {
+      constexpr Cover kPart{1, kCover.vectors / kPrefetchParts, false};
+      lookahead_.Fetch<kPart>(at.row, at.lane + kSpec.position * kPart.lanes());
+    } else if constexpr (kSpec.position == 0) {
+      lookahead_.Fetch<kCover>(at.row, at.lane);
+    }
+  }
+
   const Stage *first_, *end_;
   const Place* places_;
+  Lookahead lookahead_;
 };
 
 constexpr TileFn kInterpreter = Chain<Interpreted>;
@@ -60,11 +78,12 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace plait::cpu {
 
-TileFn chain_op(Isa isa, const std::vector<Stage>& stages) {
+void choose_chain(Isa isa, TileOp& op) {
   const bool has_total = std::ranges::any_of(
-      stages, [](const Stage& stage) { return reduces(kStageSpecs[stage.code]); });
-  const TileFn whole = (has_total ? reducing_chain_op : mapping_chain_op)(isa, stages);
-  return whole ? whole : *PLAIT_DISPATCH(isa, kInterpreter);
+      op.stages, [](const Stage& stage) { return reduces(kStageSpecs[stage.code]); });
+  op.run = (has_total ? reducing_chain_op : mapping_chain_op)(isa, op.stages);
+  op.is_interpreted = op.run == nullptr;
+  if (op.is_interpreted) op.run = *PLAIT_DISPATCH(isa, kInterpreter);
 }
 
 }  // namespace plait::cpu

@@ -27,7 +27,6 @@ template <class Stages, Cover kCover>
 HWY_NOINLINE void Sweep(const TileOp& op, const Place* places, const Area& area) {
   const auto [top, bottom, left, right] = area;
   const Stages stages(op, places);
-  const Lookahead lookahead(op, places);
   Cursor at{};
   for (at.row = top; at.row < bottom; at.row += kCover.rows) {
     for (at.lane = left; at.lane < right; at.lane += kCover.lanes()) {
@@ -38,7 +37,6 @@ HWY_NOINLINE void Sweep(const TileOp& op, const Place* places, const Area& area)
           at.masks[v] = hn::FirstN(DF(), HWY_MAX(count - v * kLanes, 0));
       }
       at.count = count;
-      lookahead.Fetch<kCover>(at.row, at.lane);
       VF running[kCover.size()];
       for (VF& vector : running) vector = hn::Undefined(DF());
       stages.template Run<kCover>(at, running);

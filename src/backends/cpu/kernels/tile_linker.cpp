@@ -129,7 +129,7 @@ class Linker {
                 to);
     }
     ops.back().reduces_rows |= line.stage->kind == Stage::Kind::reduce_rows;
-    if (!continued_at(position + 1)) ops.back().run = chain_op(isa_, stages);
+    if (!continued_at(position + 1)) choose_chain(isa_, ops.back());
   }
 
   void add_stage(std::vector<Stage>& stages, const Stage::Spec& spec, int first = -1,

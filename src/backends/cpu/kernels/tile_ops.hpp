@@ -43,6 +43,7 @@ struct Stage {
     multiply_add,
     reduce_lanes,  // Into each row's kRowTotals.
     reduce_rows,   // Into one total for each lane.
+    prefetch,      // Part `position` of the op's prefetches, in a chain that is interpreted.
   };
   // What it does to the running value.
   struct Spec {
@@ -73,7 +74,7 @@ struct TileOp {
   // Between the lanes of a tensor, in the units of its Place, for the ops that take any stride.
   int64_t from_step = 0, to_step = 0;
 
-  // For chain_op(): what lies `ahead` bytes past a place is fetched along with each block.
+  // For a chain: what lies `ahead` bytes past a place is fetched along with each block.
   struct Prefetch {
     int place = -1, lane_bytes = 0;
     int64_t ahead = 0;
@@ -81,12 +82,13 @@ struct TileOp {
   static constexpr size_t kMostPrefetches = 4;
   std::vector<Stage> stages;
   std::vector<Prefetch> prefetches;
-  bool reduces_rows = false;
+  bool reduces_rows = false, is_interpreted = false;
 };
 
 // ---- On f32 tiles.
 
-TileFn chain_op(Isa isa, const std::vector<Stage>& stages);
+// Sets the function that runs the op's stages.
+void choose_chain(Isa isa, TileOp& op);
 
 // Joins each row's kRowTotals into one.
 TileFn fold_totals_op(Isa isa, Fn fn);

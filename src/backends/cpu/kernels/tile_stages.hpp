@@ -8,6 +8,8 @@
 
 namespace plait::cpu {
 
+constexpr int kPrefetchParts = 4;
+
 // How many of Stage::places a stage uses.
 constexpr int places_of(const Stage::Spec& spec) {
 #define PLAIT_ARITY(name, arity, ...) arity,
@@ -15,7 +17,9 @@ constexpr int places_of(const Stage::Spec& spec) {
 #undef PLAIT_ARITY
   using enum Stage::Kind;
   if (spec.kind == apply) return kArities[static_cast<int>(spec.fn)] - 1;
-  return spec.kind == multiply_add ? 2 : spec.kind != narrow && spec.kind != square;
+  return spec.kind == multiply_add
+             ? 2
+             : spec.kind != narrow && spec.kind != square && spec.kind != prefetch;
 }
 
 constexpr bool reduces(const Stage::Spec& spec) {
@@ -32,6 +36,7 @@ constexpr void for_each_stage_spec(const Visit& visit) {
   using enum Stage::Kind;
   using enum DType;
   visit({square});
+  for (int part = 0; part < kPrefetchParts; ++part) visit({.kind = prefetch, .position = part});
   for (const Fn fn : {Fn::max, Fn::min}) visit({.kind = bound, .fn = fn, .splats = 1});
   for (const Fn fn : {Fn::add, Fn::mul, Fn::max, Fn::min}) {
     for (const Stage::Kind kind : {reduce_lanes, reduce_rows}) visit({kind, fn});

@@ -33,6 +33,15 @@ int64_t near_distance(const Operand& operand, const Tiling& tiling, int64_t move
                                             : move;
 }
 
+// A processor drops most of a whole block's prefetches if they come at once.
+void spread_prefetches(std::vector<Stage>& stages) {
+  const int64_t count = std::ssize(stages);
+  for (int part = kPrefetchParts; part-- > 0;) {
+    stages.insert(stages.begin() + part * count / kPrefetchParts,
+                  {code_of({.kind = Stage::Kind::prefetch, .position = part})});
+  }
+}
+
 }  // namespace
 
 void add_prefetches(std::vector<TileOp>& ops, const LoopNest& nest, const TileWalk& walk,
@@ -42,12 +51,11 @@ void add_prefetches(std::vector<TileOp>& ops, const LoopNest& nest, const TileWa
   // Several ops fetch the next tile. One alone stays a little ahead of itself, because some
   // processors do not do that for masked loads.
   const bool alone = nest.tiling.count_spanning(ops) == 1;
-  // The stores of a long chain come in bursts that would each wait for memory.
-  constexpr double kLongChain = 8;
-  const bool long_chain = duration(*std::ranges::max_element(ops, {}, duration)) >= kLongChain;
-  const int64_t near = !long_chain ? 8 << 10 : inputs > 1 ? 2 << 10 : 4 << 10;
-  for (int place = 0; place < (alone && !long_chain ? inputs : std::ssize(nest.operands));
-       ++place) {
+  constexpr double kLongChain = 7;
+  const bool is_long = duration(*std::ranges::max_element(ops, {}, duration)) >= kLongChain;
+  const int64_t near = !is_long ? 8 << 10 : inputs > 1 ? 2 << 10 : 4 << 10;
+  // The processor keeps up with the stores of one short chain by itself.
+  for (int place = 0; place < (alone && !is_long ? inputs : std::ssize(nest.operands)); ++place) {
     const Operand& operand = nest.operands[place];
     const int64_t move = walk.usual_move(place);
     const int64_t ahead = alone ? near_distance(operand, nest.tiling, move, near) : move;
@@ -61,12 +69,15 @@ void add_prefetches(std::vector<TileOp>& ops, const LoopNest& nest, const TileWa
       return (1 + static_cast<double>(op.prefetches.size())) / duration(op);
     };
     const auto idlest = std::ranges::min_element(ops, {}, load);
-    if (load(*idlest) == HUGE_VAL) return;
+    if (load(*idlest) == HUGE_VAL) break;
     // An op that runs before the first to touch the operand fetches for this very tile.
     const bool early = std::none_of(ops.begin(), idlest + 1,
                                     [place](const TileOp& op) { return touches(op, place); });
     idlest->prefetches.push_back(
         {place, static_cast<int>(place_units(operand)), early ? 0 : ahead});
+  }
+  for (TileOp& op : ops) {
+    if (op.is_interpreted && !op.prefetches.empty()) spread_prefetches(op.stages);
   }
 }
 

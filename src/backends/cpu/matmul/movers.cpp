@@ -43,7 +43,8 @@ HWY_INLINE hn::Vec<D> load_even(D d, const hn::TFromD<D>* from, int64_t count) {
 template <class D, class Store>
 HWY_INLINE bool read_short_runs(D d, const Runs& runs, Rows out, const Store& store) {
   const int64_t lanes = hn::Lanes(d), length = runs.length, stride = runs.run_stride;
-  if (!HWY_NATIVE_MASK || length > lanes || length == 0 || runs.element_stride < 1 ||
+  constexpr bool kMasks = HWY_NATIVE_MASK || (HWY_TARGET == HWY_AVX2 && sizeof(hn::TFromD<D>) == 4);
+  if (!kMasks || length > lanes || length == 0 || runs.element_stride < 1 ||
       runs.element_stride > 2) {
     return false;
   }
@@ -55,7 +56,8 @@ HWY_INLINE bool read_short_runs(D d, const Runs& runs, Rows out, const Store& st
   }
   for (int64_t r = 0; r < count; ++r) {
     const auto* run = from + r * stride;
-    store(hn::ConcatEven(d, hn::LoadN(d, run + (span - upper), upper), hn::LoadN(d, run, span)), out[r]);
+    store(hn::ConcatEven(d, hn::LoadN(d, run + (span - upper), upper), hn::LoadN(d, run, span)),
+          out[r]);
   }
   return true;
 }
@@ -64,9 +66,8 @@ template <DType kType>
 void widen_runs(const Runs& runs, Rows out) {
   using Element = Storage<kType>;
   const int64_t length = runs.length, step = runs.element_stride;
-  const auto store = [length](hn::Vec<StorageTag<kType>> run, std::byte* to) HWY_ATTR {
-    hn::StoreN(ToF32<kType>(run), DF(), floats(to), length);
-  };
+  const auto store = [length](hn::Vec<StorageTag<kType>> run, std::byte* to)
+                         HWY_ATTR { StoreFirst(ToF32<kType>(run), DF(), floats(to), length); };
   if (length < kLanes + step - 1 && read_short_runs(StorageTag<kType>(), runs, out, store)) return;
   if (step == 1) {
     // The fields are copied because a store might otherwise change them, for all the compiler
@@ -139,7 +140,7 @@ void copy_runs(const Runs& runs, Rows out) {
   const hn::ScalableTag<Element> d;
   const int64_t lanes = hn::Lanes(d), length = runs.length, step = runs.element_stride;
   const auto store = [d, length](hn::Vec<decltype(d)> run, std::byte* to) HWY_ATTR {
-    hn::StoreN(hn::Xor(run, hn::Set(d, kFlippedBits)), d, reinterpret_cast<Element*>(to), length);
+    StoreFirst(hn::Xor(run, hn::Set(d, kFlippedBits)), d, reinterpret_cast<Element*>(to), length);
   };
   if (read_short_runs(d, runs, out, store)) return;
   const Element* start = reinterpret_cast<const Element*>(runs.base) + runs.first;
