@@ -6,7 +6,9 @@
 
 #include "base/blob.hpp"
 #include "base/error.hpp"
+#include "threading/cores.hpp"
 #include "threading/implementations.hpp"
+#include "threading/runtimes.hpp"
 #include "threading/signal.hpp"
 
 namespace plait::threading {
@@ -16,6 +18,7 @@ namespace {
 struct alignas(kCacheLine) Job {
   FunctionRef<void(int)> task;
   int tasks;
+  int core;  // The caller's, if the workers have others to go to; or else negative.
   std::atomic<int> next = 1;  // Task 0 is the caller's.
 
   bool has_unclaimed() const { return next.load(std::memory_order_relaxed) < tasks; }
@@ -37,6 +40,7 @@ class alignas(2 * kCacheLine) Worker {
   void offer(Job& job) {
     if (!change(kIdle, kReserved)) return;
     job_ = &job;
+    callers_core_.store(job.core, std::memory_order_relaxed);
     first_task_ = job.claim();
     publish(offered(job));
   }
@@ -65,10 +69,25 @@ class alignas(2 * kCacheLine) Worker {
     if (state != kIdle) called_.notify();
   }
 
+  // In a virtual machine, Linux often wakes a thread on its waker's core although another is idle,
+  // and can leave both there for a tenth of a second.
+  void avoid_callers_core() {
+    constexpr std::chrono::milliseconds kLeastStay{2};
+    const int core = callers_core_.load(std::memory_order_relaxed);
+    if (core < 0 || core != current_core()) return;
+    const auto now = std::chrono::steady_clock::now();
+    if (now - last_move_ < kLeastStay) return;
+    last_move_ = now;
+    leave_core(core);
+  }
+
   void serve() {
     while (true) {
       uintptr_t state = kIdle;
-      called_.wait_until([&] { return (state = state_.load()) > kReserved; });
+      called_.wait_until([&] {
+        avoid_callers_core();
+        return (state = state_.load()) > kReserved;
+      });
       if (state == kStopping) return;
       if (!change(state, running(state))) continue;
       job_->run_from(first_task_);
@@ -80,8 +99,10 @@ class alignas(2 * kCacheLine) Worker {
   std::atomic<uintptr_t> state_ = kIdle;
   Job* job_ = nullptr;
   int first_task_ = 0;
+  std::atomic<int> callers_core_ = -1;
   alignas(kCacheLine) Signal called_;
   Signal finished_;
+  std::chrono::steady_clock::time_point last_move_;
   std::thread thread_;
 };
 
@@ -100,7 +121,10 @@ struct Crew {
 
 class ReadyPool final : public Runtime {
  public:
-  explicit ReadyPool(int threads) : threads_(threads), crew_(new Crew(threads - 1)) {}
+  explicit ReadyPool(int threads)
+      : threads_(threads),
+        has_cores_(threads <= default_thread_count()),
+        crew_(new Crew(threads - 1)) {}
   ~ReadyPool() override {
     if (const Crew* crew = crew_.load(); crew->depth == fork_depth()) delete crew;
   }
@@ -108,7 +132,7 @@ class ReadyPool final : public Runtime {
   int thread_count() const override { return threads_; }
 
   void parallel_for(int tasks, FunctionRef<void(int)> task) override {
-    Job job{task, tasks};
+    Job job{task, tasks, has_cores_ ? current_core() : -1};
     std::vector<Worker>& workers = crew().workers;
     // With all workers idle, task i goes to worker i - 1 on every call, and finds its cache warm.
     size_t asked = 0;
@@ -128,6 +152,7 @@ class ReadyPool final : public Runtime {
   }
 
   int threads_;
+  bool has_cores_;  // One for each thread.
   std::atomic<Crew*> crew_;
 };
 

@@ -23,6 +23,7 @@
 
 #include "base/plugin.hpp"
 #include "support/scale.hpp"
+#include "threading/cores.hpp"
 #include "threading/cpu_quota.hpp"
 
 namespace plait::threading {
@@ -272,6 +273,16 @@ TEST_CASE("the default thread count follows a narrow affinity") {
     count = default_thread_count();
   }).join();
   CHECK(count == 1);
+}
+
+TEST_CASE("a thread can leave its core, and keeps the cores that it may use") {
+  std::thread([] {
+    cpu_set_t before, after;
+    sched_getaffinity(0, sizeof before, &before);
+    CHECK(leave_core(current_core()) == (CPU_COUNT(&before) > 1));
+    sched_getaffinity(0, sizeof after, &after);
+    CHECK(CPU_EQUAL(&before, &after));
+  }).join();
 }
 
 TEST_CASE("the CPU quota is the tightest on the way up the control groups") {
