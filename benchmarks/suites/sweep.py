@@ -1,7 +1,7 @@
 """Single ops on shapes drawn from a seed, tiny and large, beside PyTorch and oneDNN Graph.
 
 The worst ratio is printed first. With --avx2, all three are capped to that instruction set.
-Through Python, Plait allocates its results as PyTorch does, and constant weights may change.
+Through Python, Plait allocates its results as PyTorch does, and no weights are constant.
 """
 
 import argparse
@@ -36,6 +36,7 @@ def races(arguments: argparse.Namespace) -> Iterator[tuple[str, Race]]:
     torch.set_num_threads(arguments.threads)
     for size, elements in SIZES.items():
         for case in cases(random.Random(f"{arguments.seed} {size}"), elements * arguments.scale):
+            case.constant_weights &= arguments.interface != "python"
             label = f"{size} {case}"
             if not re.search(arguments.only, label):
                 continue
