@@ -58,6 +58,24 @@ TEST_CASE("integers are reduced along either axis") {
   }
 }
 
+TEST_CASE("a few long rows beyond the cache are reduced in wide tiles") {
+  for (const DType dtype : {DType::u8, DType::f32}) {
+    ir::Graph graph;
+    add_output(ir::reduce(Fn::max, add_input(graph, {50, 21001}, dtype), 1));
+    check_everywhere(graph, 0);
+  }
+}
+
+TEST_CASE("a chain that prefetches between its stages gives the same results") {
+  for (const int64_t lanes : {24, 100, 700}) {
+    ir::Graph graph;
+    const Expr x = add_input(graph, {530000 / lanes, lanes}, DType::bf16);
+    const Expr y = ir::cast(x, DType::f32) * add_input(graph, {x.extent(0), 1});
+    add_output(ir::apply(Fn::tanh, {y}) + y);
+    check_everywhere(graph);
+  }
+}
+
 TEST_CASE("a long sum of equal terms stays accurate") {
   for (const Dims& shape : {Dims{1 << 22, 1}, Dims{1 << 18, 17}}) {
     ir::Graph graph;

@@ -133,22 +133,33 @@ void choose_sides(LoopNest& nest, bool transposes, int64_t scale) {
   if (transposes) {
     elements = kTransposedSide * kTransposedSide * scale;
     most_lanes = elements / std::min(rows, kTransposedSide);
+    if (lanes <= 2 * most_lanes) {  // Whole rows are written as one run.
+      most_lanes = lanes;
+      elements = std::max(elements, lanes * kTransposedSide);
+    }
   } else if (contains(tiling.reduced_axes, tiling.lane_axis)) {
     if (lanes <= kLongestWholeRow) most_lanes = lanes;
     // The ops on each row's total wait for one another, so several rows should share that wait.
     elements += elements / 2;
   } else if (tiling.reduced_axes != 0) {
-    // A few rows are reduced whole. More are swept in tiles as wide as their totals may be.
-    constexpr int64_t kFewRows = 128;
-    elements = rows <= kFewRows ? std::max(2 * elements, rows * kFewRows) : 2 * elements;
-    most_lanes = rows <= kFewRows ? elements / rows : kTileElements / 2;
+    // A few rows are reduced whole, unless one pass would read a little of each from beyond L2.
+    // More are swept in tiles as wide as their totals may be.
+    constexpr int64_t kFewRows = 128, kFewStreams = 16, kUncachedElements = 1 << 20;
+    const bool revisits = nest.operands.back().strides[tiling.row_axis] != 0;
+    const bool streams =
+        !revisits && lanes > kStretch && element_count(nest.shape) >= kUncachedElements;
+    const bool whole = rows <= (streams ? kFewStreams : kFewRows);
+    const bool of_bytes = std::ranges::all_of(
+        nest.operands, [](const Operand& operand) { return bits_of(operand.dtype) <= 8; });
+    elements *= of_bytes ? 4 : 2;
+    if (whole) elements = std::max(elements, rows * kFewRows);
+    most_lanes = whole ? elements / rows : kTileElements / (of_bytes ? 1 : 2);
     // Passes that follow find their columns in L2, unless those would be too narrow to read well.
     constexpr int64_t kCachedElements = 96 << 10;
-    const bool revisits = nest.operands.back().strides[tiling.row_axis] != 0;
     if (revisits && rows * kFewRows <= kCachedElements)
       most_lanes = std::min(most_lanes, kCachedElements / rows);
     if (lanes <= most_lanes * 3 / 2) most_lanes = lanes;
-    if (rows <= kFewRows) elements = std::max(elements, rows * most_lanes);
+    if (whole) elements = std::max(elements, rows * most_lanes);
   }
   const int64_t lane_unit = tiling.segment > 1      ? tiling.segment
                             : most_lanes < kStretch ? kSquare

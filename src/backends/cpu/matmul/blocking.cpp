@@ -98,11 +98,11 @@ class Cutter : Arrangement {
                                                              : std::max<int64_t>(4, shallow_panels);
     const int64_t most_rows = b_.sums_in_output || spread_ > 1 ? 1536 : 384;
     const int64_t least_lane_items = ceil_div(b_.lanes.units(), most_panels);
-    // A few panels would not share out evenly, and a plain matrix can be cut anywhere.
-    if (spread_ == 1 && lanes_.panel_stride == 0 && lanes_.has_matrix_strides &&
-        lanes_.indices() > rows_.indices() && b_.lanes.units() > 1 &&
-        b_.lanes.units() < 4 * int64_t{machine_.nthr}) {
-      b_.lanes.unit = registers_.vector_lanes;
+    // A few panels would not share out evenly. What is copied up front is kept in whole ones.
+    if (spread_ == 1 && lanes_.has_matrix_strides && b_.lanes.units() > 1 &&
+        b_.lanes.units() < 4 * int64_t{machine_.nthr} &&
+        (lanes_.indices() > rows_.indices() || b_.lanes.supply == Supply::in_place)) {
+      b_.lanes.unit = lanes_.panel_stride == 0 ? registers_.vector_lanes : kPanelLanes / 2;
     }
     const int64_t least_row_items = ceil_div(b_.rows.indices, most_rows);
     // Only the smaller factor may be copied up front, and quantised weights are never expanded
@@ -161,7 +161,7 @@ class Cutter : Arrangement {
     if (streams_runs()) {
       const bool wide = copied ? rows_.indices() <= kTileRows : rows_.indices() <= kTileRows / 2;
       if (copied || !wide) b_.block_lanes = std::min(item_lanes, wide ? 4 * panel : panel);
-      most_steps = !wide ? 128 : copied ? 16 : machine_.follows_streams ? 12 : 32;
+      most_steps = !wide ? 128 : copied ? 16 : machine_.follows_streams ? 24 : 32;
     } else if (has_few_rows() && spread_ == 1 && lanes_.has_matrix_strides) {
       b_.block_lanes = std::min(item_lanes, panel);
       most_steps = copied ? 2 * kL1Bytes / kPanelBytes : rows_.indices() <= kTileRows ? 4096 : 512;

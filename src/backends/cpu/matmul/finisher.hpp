@@ -19,7 +19,7 @@ class LaneOperand {
   LaneOperand(Operand operand, const Blocking& blocking);
   int64_t row_stride() const { return row_stride_; }
   // Element (0, 0) of one matrix of the batch.
-  template <class T = float>
+  template <class T>
   T* matrix(BufferTable buffers, const int64_t* batch_index) const {
     return reinterpret_cast<T*>(buffers[operand_.buffer]) + matrix_offset(operand_, batch_index);
   }

@@ -82,8 +82,8 @@ class ProductKernel final : public Kernel {
   // A Tile's, at the first lane of a strip.
   struct Results {
     float* sums;
-    const float* addend;
-    uint16_t* narrow_sums;
+    const float* addend = nullptr;
+    uint16_t* narrow_sums = nullptr;
   };
 
   void plan_copies(Isa isa) {
@@ -172,7 +172,11 @@ class ProductKernel final : public Kernel {
   // The block of an item's lanes that starts at `lane` and `depth`.
   Block lane_block(const Band& item, int64_t lane, int64_t depth) const {
     const int64_t whole = depth_ - b_.ragged_depth;
-    return {lane, std::min(b_.block_lanes, item.lane + item.lanes - lane), depth,
+    // An item may start within a packed panel, whose rest is then a block.
+    const int64_t skipped = lanes_.factor().panel_stride != 0 ? lane % kPanelLanes : 0;
+    const int64_t most =
+        skipped > 0 ? std::min(b_.block_lanes, kPanelLanes - skipped) : b_.block_lanes;
+    return {lane, std::min(most, item.lane + item.lanes - lane), depth,
             std::min(b_.block_depth, (depth < whole ? whole : depth_) - depth)};
   }
 
@@ -287,10 +291,36 @@ class ProductKernel final : public Kernel {
     }
   }
 
+  // At the item's first row. Sets the tile's strides to match.
+  Results locate_results(const Place& place, const Block& block, Tile& tile,
+                         const Frame& frame) const {
+    const auto corner = [&]<class T>(const LaneOperand& operand, T*& at, int64_t& stride) {
+      stride = operand.row_stride();
+      at = operand.matrix<T>(frame.buffers, place.origin) + place.band.row * stride + block.index;
+    };
+    Results results{reinterpret_cast<float*>(frame.slot + sums_offset_)};
+    tile.sum_stride = sum_stride_;
+    if (const auto& output = finisher_.sums()) {
+      corner(*output, results.sums, tile.sum_stride);
+    } else if (sums_span_item_) {
+      results.sums += (block.index - place.band.lane) * b_.spread_words;
+    }
+    tile.addend_stride = tile.sum_stride;
+    if (block.depth > 0) {
+      results.addend = results.sums;
+    } else if (const auto& input = finisher_.addend()) {
+      corner(*input, results.addend, tile.addend_stride);
+    }
+    if (const auto& output = finisher_.narrow_sums();
+        output && block.depth + block.depths == depth_)
+      corner(*output, results.narrow_sums, tile.narrow_stride);
+    return results;
+  }
+
   void multiply_block(Place& place, const Block& block, Tile& tile, const Frame& frame) const {
     const Band& item = place.band;
     const ReadyLanes lanes = prepare_lanes(place, block, frame);
-    const bool first = block.depth == 0, last = block.depth + block.depths == depth_;
+    const bool last = block.depth + block.depths == depth_;
     tile.steps = rows_.steps_of(block.depths);
     tile.steps_per_turn = b_.steps_per_turn;
     if (const Dims& offsets = rows_.factor().segment_offsets; !offsets.empty())
@@ -304,29 +334,7 @@ class ProductKernel final : public Kernel {
                                     : 0;
     pace(tile.next_lanes, strip_steps * ceil_div(item.rows, kTileRows), tile);
 
-    float* sums = reinterpret_cast<float*>(frame.slot + sums_offset_);
-    tile.sum_stride = sum_stride_;
-    if (const auto& output = finisher_.sums()) {
-      tile.sum_stride = output->row_stride();
-      sums = output->matrix(frame.buffers, place.origin) + item.row * tile.sum_stride + block.index;
-    } else if (sums_span_item_) {
-      sums += (block.index - item.lane) * b_.spread_words;
-    }
-    const float* addend = first ? nullptr : sums;
-    tile.addend_stride = tile.sum_stride;
-    if (const auto& input = finisher_.addend(); input && first) {
-      tile.addend_stride = input->row_stride();
-      addend =
-          input->matrix(frame.buffers, place.origin) + item.row * tile.addend_stride + block.index;
-    }
-
-    uint16_t* narrow_sums = nullptr;
-    if (const auto& output = finisher_.narrow_sums(); output && last) {
-      tile.narrow_stride = output->row_stride();
-      narrow_sums = output->matrix<uint16_t>(frame.buffers, place.origin) +
-                    item.row * tile.narrow_stride + block.index;
-    }
-
+    const Results results = locate_results(place, block, tile, frame);
     Streams streams;
     if (!b_.joins_strips && (last || (b_.sums_in_output && item.rows > kFewRows))) {
       finisher_.locate_streams(frame.buffers, place.origin,
@@ -338,7 +346,7 @@ class ProductKernel final : public Kernel {
     for (int64_t start = 0, next_prefetch = 0; start < item.rows; start += b_.rows_per_band) {
       const int64_t end = std::min(item.rows, start + b_.rows_per_band);
       float* band_sums =
-          sums + (b_.sums_in_output || sums_span_item_ ? start * tile.sum_stride : 0);
+          results.sums + (b_.sums_in_output || sums_span_item_ ? start * tile.sum_stride : 0);
       for (int64_t r = start; r < end; r += tile.strips * tile.row_count) {
         const Block strip{item.row + r, strip_height(end - r), block.depth, block.depths};
         if (b_.run_steps == 0) {
@@ -362,11 +370,12 @@ class ProductKernel final : public Kernel {
                tile);
           next_prefetch += ahead;
         }
-        multiply_strip(tile, lanes,
-                       {band_sums + (r - start) * tile.sum_stride,
-                        addend ? addend + r * tile.addend_stride : nullptr,
-                        narrow_sums ? narrow_sums + r * tile.narrow_stride : nullptr},
-                       streams, r);
+        multiply_strip(
+            tile, lanes,
+            {band_sums + (r - start) * tile.sum_stride,
+             results.addend ? results.addend + r * tile.addend_stride : nullptr,
+             results.narrow_sums ? results.narrow_sums + r * tile.narrow_stride : nullptr},
+            streams, r);
       }
       if (last) {
         finisher_.finish(frame, place.origin,

@@ -84,11 +84,11 @@ class Rewrite {
   // oneDNN reads the windows of a large image in place. Copying them out costs more than its own
   // change of layout, unless each is multiplied by many outputs.
   bool gradient_suits_library() {
-    constexpr int64_t kManyPixels = 2048;
     const Expr dy = conv_.arg(1);
+    const int64_t outputs = dy.extent(1), most_pixels = outputs < 48 ? 512 : 2048;
     return op_.groups == 1 && element_count(kernel_of(conv_)) > 1 &&
-           element_count(dy.shape()) >= kManyPixels * dy.extent(1) &&
-           dy.extent(1) < (op_.channels_last ? 128 : 48);
+           element_count(dy.shape()) >= most_pixels * outputs &&
+           outputs < (op_.channels_last ? 128 : 48);
   }
 
   Expr on_library() {

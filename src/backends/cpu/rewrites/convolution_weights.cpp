@@ -53,8 +53,7 @@ Expr without_groups(Expr weights, int64_t groups) {
 Expr at_winograd_points(Expr weights) {
   const int64_t inputs = weights.extent(1), outputs = weights.extent(0);
   const Expr taps = swap_axes(reshape(weights, {outputs * inputs, 9}), 0, 1);
-  const Expr points = ir::matmul(taps_to_points(weights.graph()), taps);
-  return swap_axes(reshape(points, {16, outputs, inputs}), 1, 2);
+  return swap_axes(reshape(taps_at_winograd_points(taps), {16, outputs, inputs}), 1, 2);
 }
 
 Expr taps_at_winograd_points(Expr taps) {
