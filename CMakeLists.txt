@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(plait VERSION 0.2.0 LANGUAGES C CXX)
+project(plait VERSION 0.2.1 LANGUAGES C CXX)
 
 option(PLAIT_BUILD_TESTS "Build the tests, the examples and the benchmarks" OFF)
 option(PLAIT_BUILD_PYTHON "Build the Python package" OFF)
