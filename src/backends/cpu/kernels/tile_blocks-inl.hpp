@@ -56,7 +56,7 @@ HWY_INLINE void JoinRows(const TileOp& op, const Place* places, int64_t& rows, i
 // An op's prefetches, a block at a time.
 class Lookahead {
  public:
-  HWY_INLINE Lookahead(const TileOp& op, const Place* places) {
+  HWY_INLINE Lookahead(const TileOp& op, const Place* places) : to_l1_(op.prefetches_to_l1) {
     for (const auto& [place, lane_bytes, ahead] : op.prefetches)
       streams_[count_++] = {{places[place].at + ahead, places[place].row_step}, lane_bytes};
   }
@@ -80,9 +80,13 @@ class Lookahead {
 
  private:
   template <int kRows, int kLines>
-  static HWY_INLINE void FetchLines(const char* first, int64_t row_step, int64_t step) {
-    Repeat<kRows * kLines>(
-        PLAIT_EACH(i) { __builtin_prefetch(first + i / kLines * row_step + i % kLines * step); });
+  HWY_INLINE void FetchLines(const char* first, int64_t row_step, int64_t step) const {
+    const auto line = PLAIT_EACH(i) { return first + i / kLines * row_step + i % kLines * step; };
+    if (HWY_LIKELY(to_l1_)) {
+      Repeat<kRows * kLines>(PLAIT_EACH(i) { __builtin_prefetch(line(i), 0, 3); });
+    } else {
+      Repeat<kRows * kLines>(PLAIT_EACH(i) { __builtin_prefetch(line(i), 0, 2); });
+    }
   }
 
   struct Stream {
@@ -91,6 +95,7 @@ class Lookahead {
   };
   Stream streams_[TileOp::kMostPrefetches];
   int count_ = 0;
+  bool to_l1_;
 };
 
 }  // namespace plait::cpu::HWY_NAMESPACE

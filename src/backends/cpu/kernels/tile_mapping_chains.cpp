@@ -77,7 +77,9 @@ using Chains = AnyOf<
     Compiled<kRead, kShift, kScale, kWrite>,
     Compiled<kRead, kShift, kScale, kRowAffine, kWrite>,
     Compiled<kRead, kMinus, kTimes, kAffine, kWrite>,
-    // The gradients of layer and batch norms.
+    // The gradients of softmax, and of layer and batch norms.
+    Compiled<kRead, kShift, kTimes, kWrite>,
+    Compiled<kRead, kMinus, kTimes, kWrite>,
     Compiled<kRead, kShift, kWrite, kRead, kRowAffine, kScaledOnto, kWrite>,
     Compiled<kRead, kMinus, kWrite, kRead, kAffine, kOnto, kWrite>>;
 // clang-format on

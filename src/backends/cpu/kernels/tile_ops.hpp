@@ -82,6 +82,7 @@ struct TileOp {
   static constexpr size_t kMostPrefetches = 4;
   std::vector<Stage> stages;
   std::vector<Prefetch> prefetches;
+  bool prefetches_to_l1 = true;
   bool reduces_rows = false, is_interpreted = false;
 };
 

@@ -44,10 +44,11 @@ using Chains = AnyOf<
     Compiled<kRead, kMinus, kSquared, kColumnSum>,
     Compiled<kRead, kPlus, kWrite, kSum>,
     Compiled<kRead, kPlus, kWrite, kSquared, kSum>,
-    // Softmax.
+    // Softmax and its gradient.
     Compiled<kRead, kShift, kExp, kSum>,
     Compiled<kRead, kShift, kExp, kWrite, kSum>,
     Compiled<kRead, kMinus, kExp, kWrite, kColumnSum>,
+    Compiled<kRead, kTimes, kColumnSum>,
     // The gradients of layer and batch norms.
     Compiled<kRead, kTimes, kWrite, kSum, kRead, kShift, kTimes, kSum>,
     Compiled<kRead, kShift, kScale, kTimes, kColumnSum, kRead, kColumnSum>,

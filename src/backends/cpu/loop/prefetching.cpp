@@ -76,7 +76,15 @@ void add_prefetches(std::vector<TileOp>& ops, const LoopNest& nest, const TileWa
     idlest->prefetches.push_back(
         {place, static_cast<int>(place_units(operand)), early ? 0 : ahead});
   }
+  // The next tile goes to L1 if there is room beside this one.
+  constexpr int64_t kL1Bytes = 26 << 10;
+  int64_t tile_bytes = 0;
+  for (const TileOp& op : ops) {
+    for (const TileOp::Prefetch& stream : op.prefetches)
+      tile_bytes += nest.tiling.max_rows * nest.tiling.max_lanes * stream.lane_bytes;
+  }
   for (TileOp& op : ops) {
+    op.prefetches_to_l1 = alone || tile_bytes <= kL1Bytes;
     if (op.is_interpreted && !op.prefetches.empty()) spread_prefetches(op.stages);
   }
 }

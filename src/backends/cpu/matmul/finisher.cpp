@@ -95,19 +95,8 @@ Finisher::Finisher(const Product& product, const Blocking& blocking, Isa isa, Ca
   scratch_offset_ = slot.take(program_->scratch_bytes());
 }
 
-void Finisher::locate_streams(BufferTable buffers, const int64_t* batch_index, const Band& band,
-                              Streams& streams) const {
-  for (const Operand& operand : streamed_) {
-    const int64_t bytes = bits_of(operand.dtype) / 8, row_stride = operand.strides[row_axis_];
-    const int64_t offset = matrix_offset(operand, batch_index) + band.row * row_stride + band.lane;
-    streams.streams[streams.count++] = {buffers[operand.buffer] + offset * bytes,
-                                        row_stride * bytes, bytes};
-  }
-}
-
 void Finisher::finish(const Frame& frame, int64_t* origin, const Band& band, float* sums,
                       int64_t sum_stride) const {
-  if (!program_) return;
   origin[row_axis_] = band.row, origin[lane_axis_] = band.lane;
   std::byte* scratch = frame.slot + scratch_offset_;
   if (!transposes_) {

@@ -42,10 +42,14 @@ struct Streams {
   void prefetch(int64_t row, int64_t rows, int64_t lane, int64_t lanes) const {
     for (int i = 0; i < count; ++i) {
       const auto [data, row_stride, lane_bytes] = streams[i];
-      for (int64_t r = row; r < row + rows; ++r) {
-        for (int64_t at = lane * lane_bytes; at < (lane + lanes) * lane_bytes; at += 64) {
-          __builtin_prefetch(data + r * row_stride + at, 0, 2);
-        }
+      // Rows that lie end to end are one run, which usually goes on, and is fetched further ahead.
+      constexpr int64_t kAhead = 2048;
+      const bool dense = row_stride == lanes * lane_bytes;
+      const int64_t bytes = (dense ? rows : 1) * lanes * lane_bytes;
+      const std::byte* first = data + lane * lane_bytes + (dense ? kAhead : 0);
+      for (int64_t r = row; r < row + (dense ? 1 : rows); ++r) {
+        for (int64_t at = 0; at < bytes; at += 64)
+          __builtin_prefetch(first + r * row_stride + at, 0, 2);
       }
     }
   }
@@ -64,8 +68,18 @@ class Finisher {
 
   // The large operands that finishing reads or writes, from the corner of `band` on.
   void locate_streams(BufferTable buffers, const int64_t* batch_index, const Band& band,
-                      Streams& streams) const;
+                      Streams& streams) const {
+    for (const Operand& operand : streamed_) {
+      const int64_t bytes = bits_of(operand.dtype) / 8, row_stride = operand.strides[row_axis_];
+      const int64_t offset =
+          matrix_offset(operand, batch_index) + band.row * row_stride + band.lane;
+      streams.streams[streams.count++] = {buffers[operand.buffer] + offset * bytes,
+                                          row_stride * bytes, bytes};
+    }
+  }
 
+  // False if the register tiles leave nothing to do.
+  bool has_work() const { return program_.has_value(); }
   // `origin` has one entry for each axis of the output, and holds the batch index.
   void finish(const Frame& frame, int64_t* origin, const Band& band, float* sums,
               int64_t sum_stride) const;

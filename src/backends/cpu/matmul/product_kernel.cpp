@@ -336,11 +336,16 @@ class ProductKernel final : public Kernel {
 
     const Results results = locate_results(place, block, tile, frame);
     Streams streams;
-    if (!b_.joins_strips && (last || (b_.sums_in_output && item.rows > kFewRows))) {
+    if (last || (b_.sums_in_output && item.rows > kFewRows)) {
       finisher_.locate_streams(frame.buffers, place.origin,
                                {item.row, item.rows, block.index, block.indices}, streams);
     }
 
+    // What a call stores is prefetched just before it, which works for a few lines only.
+    constexpr int64_t kStreamedSums = 512;
+    const int64_t most_strips = !b_.joins_strips    ? 1
+                                : streams.count > 0 ? kStreamedSums / kTileRows / lanes.words
+                                                    : item.rows;
     // Rows [located, even_end) are as far apart as those that were last located.
     int64_t located = 0, even_end = b_.run_steps > 0 ? 0 : item.rows;
     for (int64_t start = 0, next_prefetch = 0; start < item.rows; start += b_.rows_per_band) {
@@ -359,9 +364,10 @@ class ProductKernel final : public Kernel {
         }
         tile.run_shift = (r - located) * tile.row_stride;
         tile.row_count = strip.indices;
-        tile.strips = 1;
-        if (b_.joins_strips && strip.indices == kTileRows)
-          tile.strips = std::max<int64_t>((std::min(end, even_end) - r) / kTileRows, 1);
+        const int64_t even_strips = (std::min(end, even_end) - r) / kTileRows;
+        tile.strips = strip.indices < kTileRows
+                          ? 1
+                          : std::max<int64_t>(std::min(even_strips, most_strips), 1);
         if (b_.prefetches_rows && r >= next_prefetch) {
           const int64_t ahead = b_.rows_per_prefetch, next = strip.index + ahead;
           const int64_t count = std::clamp<int64_t>(b_.rows.indices - next, 0, ahead);
@@ -377,7 +383,7 @@ class ProductKernel final : public Kernel {
              results.narrow_sums ? results.narrow_sums + r * tile.narrow_stride : nullptr},
             streams, r);
       }
-      if (last) {
+      if (last && finisher_.has_work()) {
         finisher_.finish(frame, place.origin,
                          {item.row + start, end - start, block.index, block.indices}, band_sums,
                          tile.sum_stride);
@@ -399,7 +405,7 @@ class ProductKernel final : public Kernel {
       tile.addend = results.addend ? results.addend + lane : nullptr;
       tile.narrow_sums = results.narrow_sums ? results.narrow_sums + lane : nullptr;
       // A tile touches these only at its end, so there is time to fetch them first.
-      streams.prefetch(row, tile.row_count, lane, tile.lane_count);
+      streams.prefetch(row, tile.strips * tile.row_count, lane, tile.lane_count);
       (in_tail ? *tail_kernels_ : kernels_)
           .of[tile.row_count - 1][(tile.lane_count - 1) >> vector_shift_](tile);
     }

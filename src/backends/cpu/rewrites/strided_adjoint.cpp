@@ -38,7 +38,10 @@ class StridedAdjoint {
     Dims whole = {conv_.extent(0)};
     for (int axis = 0; axis < axes_; ++axis) whole.push_back(steps(axis) * stride(axis));
     whole.push_back(conv_.extent(1));
-    Expr image = reshape(classes_from(0, weights), whole);
+    // Whole vectors of channels interleave far faster than the elements of a planar image would.
+    constexpr int64_t kVectorChannels = 16;
+    Expr image = classes_from(0, weights);
+    image = reshape(conv_.extent(1) >= kVectorChannels ? materialise(image) : image, whole);
     for (int axis = 0; axis < axes_; ++axis)
       image = slice(image, 1 + axis, 0, conv_.extent(2 + axis));
     order = identity_order(conv_.rank());

@@ -183,11 +183,11 @@ matmul::Product product_of_weight_gradient(const KernelRequest& request) {
 }  // namespace
 
 bool suits_product(const Step& step) {
-  constexpr int64_t kShortLine = 24;
+  constexpr int64_t kShortLine = 24, kFewWeights = 1 << 13;
   const Operand& output = step.outputs[0];
   return std::get<ir::Conv>(std::get<Call>(step.work).op).direction !=
              ir::Conv::Direction::forward ||
-         output.shape.back() >= kShortLine ||
+         output.shape.back() >= kShortLine || element_count(step.inputs[1].shape) <= kFewWeights ||
          count_outer_axes(with_three_axes(output)) < kPixelAxes - 1;
 }
 
