@@ -54,6 +54,8 @@ HWY_INLINE int64_t RoundDown(int64_t value, int64_t unit) { return value / unit 
 // Takes the largest blocks that fit.
 template <class Stages>
 void Chain(const TileOp& op, const Place* places, int64_t rows, int64_t lanes) {
+  if (op.has_room && lanes <= 2 * kLanes)
+    return Sweep<Stages, Cover{1, 1, false}>(op, places, {0, 1, 0, lanes});
   if (lanes % kLong.lanes() != 0) JoinRows(op, places, rows, lanes);
   const int64_t fours = RoundDown(rows, kSquare.rows), tall = RoundDown(rows, kTall.rows);
   int64_t left = RoundDown(lanes, kLong.lanes());

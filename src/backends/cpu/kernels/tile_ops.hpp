@@ -83,6 +83,9 @@ struct TileOp {
   std::vector<Stage> stages;
   std::vector<Prefetch> prefetches;
   bool prefetches_to_l1 = true;
+  // Its one row is in registers, which have room for whole vectors. Those are worth storing: a load
+  // that follows a masked store waits for it to reach the cache.
+  bool has_room = false;
   bool reduces_rows = false, is_interpreted = false;
 };
 

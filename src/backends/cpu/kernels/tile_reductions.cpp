@@ -46,7 +46,7 @@ void FoldTotals(const TileOp& op, const Place* places, int64_t /*rows*/, int64_t
       folded = FoldRows<kFn, 4>(totals, row, count - 1);
       for (int64_t rows = 4; rows < kLanes; rows *= 2) folded = Halve<kFn>(folded, folded);
     }
-    StoreFirst(folded, DF(), to + row, count - row);
+    StoreFirst(folded, DF(), to + row, op.has_room ? kLanes : count - row);
   }
 }
 

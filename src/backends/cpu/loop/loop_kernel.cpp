@@ -53,8 +53,6 @@ class LoopKernel final : public Kernel, TiledLoop {
  public:
   LoopKernel(const Step& step, const Options& options)
       : TiledLoop(step, options.isa), tiles_(nest, false), sweep_(nest, true) {
-    // Whatever fits the second-level cache is probably there.
-    constexpr int64_t kUncachedElements = 1 << 19;
     const int64_t elements = element_count(nest.shape);
     if (elements >= kUncachedElements) {
       for (TileCode::Pass& pass : code.passes)

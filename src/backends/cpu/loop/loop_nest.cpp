@@ -128,6 +128,7 @@ int64_t even_part(int64_t extent, int64_t most, int64_t unit) {
 void choose_sides(LoopNest& nest, bool transposes, int64_t scale) {
   Tiling& tiling = nest.tiling;
   const int64_t lanes = nest.shape[tiling.lane_axis], rows = nest.shape[tiling.row_axis];
+  const int64_t total = element_count(nest.shape);
   const bool wide = std::ranges::count(nest.operands, DType::s64, &Operand::dtype) > 0;
   int64_t elements = scale * kTileElements / (wide ? 2 : 1), most_lanes = elements;
   if (transposes) {
@@ -139,15 +140,16 @@ void choose_sides(LoopNest& nest, bool transposes, int64_t scale) {
     }
   } else if (contains(tiling.reduced_axes, tiling.lane_axis)) {
     if (lanes <= kLongestWholeRow) most_lanes = lanes;
-    // The ops on each row's total wait for one another, so several rows should share that wait.
-    elements += elements / 2;
+    // The ops on each row's total wait for one another, so several rows should share that wait,
+    // as far as the operands and their prefetches leave room in L1.
+    const auto streams = std::ranges::count(nest.operands, total, distinct_elements);
+    elements = elements * (streams <= 2 ? 8 : total < kUncachedElements ? 6 : 3) / 4;
   } else if (tiling.reduced_axes != 0) {
     // A few rows are reduced whole, unless one pass would read a little of each from beyond L2.
     // More are swept in tiles as wide as their totals may be.
-    constexpr int64_t kFewRows = 128, kFewStreams = 16, kUncachedElements = 1 << 20;
+    constexpr int64_t kFewRows = 128, kFewStreams = 16;
     const bool revisits = nest.operands.back().strides[tiling.row_axis] != 0;
-    const bool streams =
-        !revisits && lanes > kStretch && element_count(nest.shape) >= kUncachedElements;
+    const bool streams = !revisits && lanes > kStretch && total >= 2 * kUncachedElements;
     const bool whole = rows <= (streams ? kFewStreams : kFewRows);
     const bool of_bytes = std::ranges::all_of(
         nest.operands, [](const Operand& operand) { return bits_of(operand.dtype) <= 8; });
