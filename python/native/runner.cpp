@@ -214,7 +214,7 @@ nb::object Caller::call(nb::handle self, const nb::args& inputs, const nb::kwarg
   // A copy, since another thread may choose anew while this one runs.
   const std::shared_ptr<Runner> runner = caller.runner;
   const nb::handle out = named.size() == 1 ? PyDict_GetItemString(named.ptr(), "out") : nullptr;
-  if (runner && (named.empty() || out) && inputs.size() > 0 &&
+  if (runner && (named.empty() || out) && !inputs.empty() &&
       nb::handle(PyTuple_GetItem(inputs.ptr(), 0)).type().is(caller.first_type)) {
     return runner->run(inputs, out ? out : nb::none());
   }

@@ -21,8 +21,11 @@ void check_op(const std::string& kind, const Arrays& inputs, const Attributes& a
   const Tensors expected = run_reference(graph, values);
   for (const Isa isa : available_isas()) {
     CAPTURE(kind, inputs[0].shape, inputs[0].dtype, isa);
-    CHECK(difference(run(compile_for_cpu(graph, {.nthr = 2, .isa = isa}), values), expected,
-                     std::max(2e-5, epsilon_of(inputs[0].dtype))) == "");
+    const Tensors actual = run(compile_for_cpu(graph, {.nthr = 2, .isa = isa}), values);
+    const std::string fault =
+        difference(actual, expected, std::max(2e-5, epsilon_of(inputs[0].dtype)));
+    INFO(fault);
+    CHECK(fault.empty());
   }
 }
 

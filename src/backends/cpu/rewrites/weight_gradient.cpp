@@ -23,6 +23,8 @@ int64_t count_parts(int64_t pixels, int64_t results) {
 Expr weight_gradient_as_product(Expr conv) {
   Conv op = *conv.node().as<Conv>();
   const Expr x = conv.arg(0), dy = conv.arg(1);
+  if (element_count(x.shape()) == 0 || element_count(dy.shape()) == 0)
+    return broadcast(literal(conv.graph(), 0, conv.dtype()), conv.shape());
   op.method = Conv::Method::product;
   op.kernel = kernel_of(conv);
   const int64_t outputs = conv.extent(0) / op.groups, inputs = conv.extent(1);
