@@ -108,6 +108,12 @@ void Packer::read(const Source& source, const Block& block, bool along_depth, Ro
   if (factor_.panel_stride == 0) {
     const int64_t first = offset(source, block.index, block.depth);
     const int64_t by_index = factor_.index_stride(), by_depth = factor_.depth_stride();
+    // A narrow K x N matrix is turned round a square at a time, rather than gathered.
+    if (along_depth && by_index == 1 && by_depth > 2 && block.indices > 2 &&
+        factor_.memory.dtype == DType::f32 && element_ == DType::f32) {
+      return movers_.transpose({address(source, block), by_depth * kWordBytes}, block.depths,
+                               block.indices, out, block.depths);
+    }
     return read_runs_(along_depth
                           ? Runs{base, first, by_index, by_depth, block.indices, block.depths}
                           : Runs{base, first, by_depth, by_index, block.depths, block.indices},
