@@ -60,7 +60,7 @@ Arrangement::Arrangement(const Product& product, const Machine& machine, DType e
   choose_finish();
   constexpr int64_t kShallowSteps = 160;
   b_.joins_strips = b_.rows.supply == Supply::in_place && !b_.copies_ragged_rows &&
-                    lane_vectors() <= registers_.tile_vectors && steps_ <= kShallowSteps;
+                    lane_vectors() <= registers_.tile_vectors && steps_ * spread_ <= kShallowSteps;
 }
 
 double Arrangement::cycles() const {

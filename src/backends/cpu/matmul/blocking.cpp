@@ -227,10 +227,14 @@ class Cutter : Arrangement {
             : (follows && is_cached(lanes_, rows_)) ||
                   (rows_.indices() <= kTileRows / 2 && lanes_.memory.dtype == DType::f32);
     b_.prefetches_lanes = is_large(lanes_) && (copied || !keeps_up);
+    // The hardware sees strips of very short rows as one stream.
+    constexpr int64_t kVeryShortWords = 32;
+    const bool is_one_stream = b_.joins_strips && steps_ * spread_ <= kVeryShortWords;
     b_.prefetches_rows =
-        is_large(rows_) && !b_.joins_strips && !(follows && is_cached(rows_, lanes_)) &&
+        is_large(rows_) && !is_one_stream && !(follows && is_cached(rows_, lanes_)) &&
         rows_.indices() > std::max(kFewRows, lanes_.indices()) && rows_.runs_along_depth &&
         (b_.spread != Spread::vector || b_.rows.supply == Supply::by_block);
+    b_.joins_strips &= !b_.prefetches_rows;
     // Whole rows lie end to end, and a longer stretch of them makes longer streams.
     if (b_.block_depth >= rows_.depth() && rows_.depth() > 0) {
       const int64_t rows = (64 << 10) / bytes_of(rows_.memory.dtype, rows_.depth());
