@@ -105,9 +105,8 @@ class StridedAdjoint {
       taps.push_back(tap_count), counts.push_back(count);
       result[1] *= count, result.push_back(steps(axis));
       op.window.strides[axis] = 1, op.window.pads_begin[axis] = pad;
-      op.window.pads_end[axis] = dy.extent(2 + axis) - 1 +
-                                 (tap_count - 1) * op.window.dilations[axis] + 1 - steps(axis) -
-                                 pad;
+      op.window.pads_end[axis] =
+          dy.extent(2 + axis) + (tap_count - 1) * op.window.dilations[axis] - steps(axis) - pad;
     }
     placed.push_back(conv_.extent(1));
     if (element_count(taps) == 0) return broadcast(literal(dy.graph(), 0, conv_.dtype()), placed);

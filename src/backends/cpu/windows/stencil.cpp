@@ -73,11 +73,9 @@ class StencilKernel final : public Kernel {
     values_offset_ = slot.take(values_bytes() * lines_per_store_);
     image_offset_ = slot.take(stages_image() ? image_bytes() : 0);
     gradient_offset_ = slot.take(backward_ ? image_bytes() : 0);
-    const bool narrow = output_.dtype == DType::bf16;
     writes_output_ = !backward_ && !std::get<Call>(step.work).epilogue &&
-                     (output_.dtype == DType::f32 || narrow) && output_.strides[1] == 1 &&
-                     blocks_fill_a_vector();
-    writes_narrow_ = writes_output_ && narrow;
+                     (output_.dtype == DType::f32 || output_.dtype == DType::bf16) &&
+                     output_.strides[1] == 1 && blocks_fill_a_vector();
     const bool in_place = !backward_ && !stages_image();
     const int64_t uncached_elements = machine.follows_streams ? 1 << 21 : 1 << 18;
     streams_image_ = in_place && channel_block_ >= output_.shape[1] &&
@@ -207,7 +205,7 @@ class StencilKernel final : public Kernel {
                      .row_step = height.dilation * image.steps[1],
                      .counts_padding = counts_padding_,
                      .value_step = writes_output_ ? output_.strides.back() : channel_block_,
-                     .narrow_values = writes_narrow_};
+                     .narrow_values = writes_output_ && output_.dtype == DType::bf16};
     if (streams_image_) line.new_rows = std::min(height.stride, height.kernel);
     if (weights_) {
       line.tap_step = weights_->strides[0];
@@ -308,7 +306,7 @@ class StencilKernel final : public Kernel {
   Stencil stencil_;
   Geometry geometry_;
   bool counts_padding_, backward_;
-  bool writes_output_ = false, writes_narrow_ = false;  // Straight from the registers.
+  bool writes_output_ = false;  // Straight from the registers.
   bool streams_image_ = false;  // In place, in whole pixels, and from beyond L2.
   RunStencilLine run_line_ = nullptr;
   Operand output_;
