@@ -13,7 +13,8 @@ using ir::Expr;
 
 // Both gradients of a convolution of a square, channels-last image.
 ir::Graph gradients(int64_t batch, int64_t inputs, int64_t outputs, int64_t size, int64_t taps,
-                    DType dtype = DType::f32, int64_t stride = 2, int64_t dilation = 1) {
+                    DType dtype = DType::f32, int64_t stride = 2, int64_t dilation = 1,
+                    int64_t groups = 1) {
   const int64_t pad = taps / 2 * dilation, result = ceil_div(size, stride);
   const ir::Window window{{stride, stride}, {pad, pad}, {pad, pad}, {dilation, dilation}};
   ir::Graph graph;
@@ -21,10 +22,10 @@ ir::Graph gradients(int64_t batch, int64_t inputs, int64_t outputs, int64_t size
     return add_input(graph, shape, dtype, dense_strides(shape, {0, 2, 3, 1}));
   };
   const Expr x = image({batch, inputs, size, size}), dy = image({batch, outputs, result, result});
-  const Expr w = add_input(graph, {outputs, inputs, taps, taps}, dtype);
+  const Expr w = add_input(graph, {outputs, inputs / groups, taps, taps}, dtype);
   using enum ir::Conv::Direction;
-  add_output(make(ir::Conv{backward_weights, window}, {x, dy}, DType::f32, w.shape()));
-  add_output(make(ir::Conv{backward_data, window}, {dy, w}, DType::f32, x.shape()));
+  add_output(make(ir::Conv{backward_weights, window, groups}, {x, dy}, DType::f32, w.shape()));
+  add_output(make(ir::Conv{backward_data, window, groups}, {dy, w}, DType::f32, x.shape()));
   return graph;
 }
 
@@ -38,6 +39,13 @@ TEST_CASE("the gradients of a strided 1 x 1 convolution stay inside the scratchp
     check_against_reference(gradients(batch, inputs, outputs, size, 1, dtype), 1e-4,
                             {.nthr = draws.pick({1, 2, 4})});
   }
+}
+
+// Without groups, they are products.
+TEST_CASE("those of narrow groups do so on oneDNN") {
+  const int64_t inputs = GENERATE(8, 12, 40), batch = GENERATE(1, 16);
+  const ir::Graph graph = gradients(batch, inputs, 24, 16, 1, DType::f32, 2, 1, 2);
+  CHECK(runs_kernel(check_against_reference(graph, 1e-4), "oneDNN"));
 }
 
 TEST_CASE("the gradients of a dilated convolution of a wide bf16 image match the reference") {
