@@ -57,6 +57,9 @@ class Case:
             torch.empty_like(x, device="cpu").copy_(torch.rand(x.shape) * 2 + 1)
             for x in self.inputs
         ]
+        # PyTorch would read only one side of a selection whose flags are all true.
+        for flags in (x for x in values if x.dtype == torch.bool):
+            flags.bernoulli_()
         if self.indices_below:
             values[-1].random_(self.indices_below)
         return values
