@@ -5,6 +5,7 @@
 
 #include "api/host_toolchain.hpp"
 #include "backends/cpu/rewrites/convolution_weights.hpp"
+#include "base/axis_orders.hpp"
 #include "compiler/strided_views.hpp"
 
 namespace plait::api {
@@ -61,9 +62,7 @@ class Inverter {
     if (ir::is<ir::Reshape>(op)) {
       learn(x.arg(0), reshape(value, x.arg(0).shape()));
     } else if (const auto* transposed = std::get_if<ir::Transpose>(&op)) {
-      Dims back(x.rank());
-      for (int axis = 0; axis < x.rank(); ++axis) back[transposed->order[axis]] = axis;
-      learn(x.arg(0), transpose(value, back));
+      learn(x.arg(0), transpose(value, inverse_order(transposed->order)));
     } else if (const auto* joined = std::get_if<ir::Concat>(&op)) {
       undo_concat(x, joined->axis, value);
     } else if (const auto* sliced = std::get_if<ir::Slice>(&op)) {

@@ -14,6 +14,14 @@ inline Dims identity_order(size_t rank) {
   return order;
 }
 
+// The order that undoes a transposition by `order`.
+inline Dims inverse_order(const Dims& order) {
+  Dims inverse(order.size());
+  for (size_t axis = 0; axis < order.size(); ++axis)
+    inverse[order[axis]] = static_cast<int64_t>(axis);
+  return inverse;
+}
+
 // Of an image [N, C, spatial...].
 inline Dims image_order(size_t rank, bool channels_last) {
   Dims order = identity_order(rank);

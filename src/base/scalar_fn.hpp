@@ -17,6 +17,8 @@ namespace plait {
   X(floor,     1, value, floor(a),                a)                                              \
   X(round,     1, value, rint(a),                 a)                                              \
   X(trunc,     1, value, trunc(a),                a)                                              \
+  X(sign,      1, value, R(a > 0) - R(a < 0),     (a > 0) - (a < 0))                              \
+  X(hard_swish, 1, value, a * fmin(fmax(a * R(1.0 / 6) + R(0.5), R(0)), R(1)), NONE)              \
   X(sqrt,      1, value, sqrt(a),                 NONE)                                           \
   X(rsqrt,     1, value, 1 / sqrt(a),             NONE)                                           \
   X(exp,       1, value, exp(a),                  NONE)                                           \
@@ -29,6 +31,7 @@ namespace plait {
   X(erf,       1, value, erf(a),                  NONE)                                           \
   X(sigmoid,   1, value, 1 / (1 + exp(-a)),       NONE)                                           \
   X(silu,      1, value, a / (1 + exp(-a)),       NONE)                                           \
+  X(mish,      1, value, a / (1 + 2 / (exp(a) * (exp(a) + 2))), NONE)                             \
   X(gelu_erf,  1, value, a / 2 * erfc(-a * R(0.7071067811865476)), NONE)                          \
   X(gelu_tanh, 1, value, a / (1 + exp(-a * (R(1.5957691216057308) + R(0.07135481627260025) * a * a))), NONE) \
   X(add,       2, value, a + b,                   U(a) + U(b))                                    \

@@ -59,8 +59,8 @@ TEST_CASE("every function is accurate over its whole range") {
       for (ir::Expr& arg : args) arg = add_input(graph, {3001}, dtype);
       add_output(ir::apply(fn, args));
       // Near their zeros, these are accurate in absolute terms only.
-      const bool absolute =
-          fn == Fn::sin || fn == Fn::cos || fn == Fn::gelu_erf || fn == Fn::gelu_tanh;
+      const bool absolute = fn == Fn::sin || fn == Fn::cos || fn == Fn::hard_swish ||
+                            fn == Fn::gelu_erf || fn == Fn::gelu_tanh;
       check_each_element(graph, is_real(dtype) ? 3e-6 : 0, absolute ? 0.5 : 1e-29);
     }
   }

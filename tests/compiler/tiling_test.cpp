@@ -105,6 +105,19 @@ TEST_CASE("rows of any width meet operands that vary by row, by lane or transpos
   }
 }
 
+TEST_CASE("the parts of a concatenation are woven, whatever their widths") {
+  std::mt19937 random(2);  // NOLINT(cert-*, bugprone-random-generator-seed)
+  for (int round = 0; round < case_count(12); ++round) {
+    const int64_t rows = 1000 + draw_extent(random, 2000);
+    ir::Graph graph;
+    std::vector<Expr> parts(2 + round % 3);
+    for (Expr& part : parts) part = add_input(graph, {rows, draw_extent(random, 70)});
+    parts[0] = parts[0] * 2;
+    add_output(ir::concat(parts, 1));
+    check_everywhere(graph, 0);
+  }
+}
+
 TEST_CASE("logic takes any byte but zero as true") {
   ir::Graph graph;
   const Expr a = add_input(graph, {300}, DType::boolean),

@@ -48,7 +48,7 @@ Results normalise_backward(const Call& op, AxisSet axes, AxisSet affine_axes, bo
   // All that can be is done once for each mean, which leaves two multiply-adds for each element.
   const Expr shift = -mean(dunit, axes) * gain;
   const Expr slope = -mean(dunit * centred, axes) * scale * scale * gain;
-  const Expr dx = centred * slope + (dunit * gain + shift);
+  const Expr dx = (centred * slope + shift) + dunit * gain;
   const AxisSet others = axes_from(x, 0) & ~affine_axes;
   const auto like_gamma = [&](Expr totals) {
     return reshape(totals, op.has(4) ? op[4].shape() : Dims{element_count(totals.shape())});

@@ -94,13 +94,7 @@ Expr to_channels_first(const Call& op, Expr x) {
 }
 
 Expr from_channels_first(const Call& op, Expr x) {
-  return untransposed(x, channels_first_order(op, x.rank()));
-}
-
-Expr untransposed(Expr x, const Dims& order) {
-  Dims inverse(order.size());
-  for (size_t axis = 0; axis < order.size(); ++axis) inverse[order[axis]] = axis;
-  return transpose(x, inverse);
+  return transpose(x, inverse_order(channels_first_order(op, x.rank())));
 }
 
 }  // namespace plait::graph

@@ -35,7 +35,5 @@ int channel_axis(const Call& op, Expr x);
 Dims channels_first_order(const Call& op, int rank);
 Expr to_channels_first(const Call& op, Expr x);
 Expr from_channels_first(const Call& op, Expr x);
-// The inverse of transposing by `order`.
-Expr untransposed(Expr x, const Dims& order);
 
 }  // namespace plait::graph

@@ -96,13 +96,12 @@ OpFamily unary_ops() {
                 [](Expr x, const Call& op) {
                   return clamp(x * op.real("alpha") + op.real("beta"), 0, 1);
                 }),
-          unary("HardSwish", "", "",
-                [](Expr x, const Call&) { return x * clamp(x * (1.0 / 6) + 0.5, 0, 1); }),
+          unary("HardSwish", "", Fn::hard_swish),
           unary("LeakyReLU", "alpha:f32", "",
                 [](Expr x, const Call& op) { return select(x > 0, x, x * op.real("alpha")); }),
           unary("Log", "", Fn::log),
           unary("Log1p", "log(1 + x).", Fn::log1p),
-          unary("Mish", "", "", [](Expr x, const Call&) { return x * mish_gate(x); }),
+          unary("Mish", "", Fn::mish),
           unary("Neg", "", Fn::neg),
           unary("Not", "", "Logical for booleans, bitwise for integers.",
                 [](Expr x, const Call&) {
@@ -117,9 +116,7 @@ OpFamily unary_ops() {
           unary("Round", "Halves go to the even neighbour.", Fn::round),
           unary("Rsqrt", "", Fn::rsqrt),
           unary("Sigmoid", "", Fn::sigmoid),
-          unary(
-              "Sign", "", "0 for NaN.",
-              [](Expr x, const Call&) { return cast(x > 0, x.dtype()) - cast(x < 0, x.dtype()); }),
+          unary("Sign", "0 for NaN.", Fn::sign),
           unary("SiLU", "x sigmoid(x).", Fn::silu),
           unary("Sin", "", Fn::sin),
           unary("SoftPlus", "beta:f32=1", "log(1 + exp(beta x)) / beta.",
@@ -144,9 +141,7 @@ OpFamily unary_ops() {
            lower_dropout},
 
           backward("AbsBackward", "",
-                   [](Expr x, Expr dy, const Call&) {
-                     return select(x > 0, dy, zero_unless(x < 0, -dy));
-                   }),
+                   [](Expr x, Expr dy, const Call&) { return fn(Fn::sign, x) * dy; }),
           backward("ClampBackward", "use_dst:bool=true min:f32 max:f32",
                    [](Expr x, Expr dy, const Call& op) {
                      return zero_unless(between(x, op.real("min"), op.real("max")), dy);

@@ -181,9 +181,9 @@ Results convolve_backward_weights(const Call& op, bool transposed) {
   const Dims order = weights_order(op, x.rank());
   const Dims w = permuted(required_shape(op, "weights_shape", 2, x.rank()), order);
   const Geometry geometry(op, spatial(w), transposed ? Dims() : spatial(x.shape()));
-  return {untransposed(
+  return {transpose(
       convolve(op, Direction::backward_weights, geometry, {x, dy}, x.shape(), w, dy.shape()),
-      order)};
+      inverse_order(order))};
 }
 
 // `args` are as ir::Pool has them.

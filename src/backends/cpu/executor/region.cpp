@@ -20,11 +20,25 @@ struct alignas(kCacheLine) Cursor {
 };
 constexpr int kItemBits = 40;
 
-void run_serial_wave(const Wave& wave, const BuiltSchedule& schedule, std::byte* memory, int task) {
-  for (const auto& [step, phase, items] : wave.parts) {
+// Items [begin, end) of a part.
+void run_part(const Wave::Part& part, int64_t begin, int64_t end, const BuiltSchedule& schedule,
+              std::byte* memory, int task) {
+  for (const auto& [step, phase, items] : part.strands) {
     const Kernel& kernel = *schedule.kernels()[step];
     const Frame frame = schedule.frame(memory, step, task);
-    for (int64_t item = 0; item < items; ++item) kernel.run(phase, item, frame);
+    const auto own = [&](int64_t item) {
+      return items == part.items ? item : item * items / part.items;
+    };
+    for (int64_t item = own(begin), last = own(end); item < last; ++item)
+      kernel.run(phase, item, frame);
+  }
+}
+
+void run_serial_wave(const Wave& wave, const BuiltSchedule& schedule, std::byte* memory, int task) {
+  for (const Wave::Part& part : wave.parts) {
+    const int64_t together = part.strands.size() == 1 ? part.items : 1;
+    for (int64_t item = 0; item < part.items; item += together)
+      run_part(part, item, item + together, schedule, memory, task);
   }
 }
 
@@ -95,8 +109,7 @@ class Team {
     if (wave.serial) return run_serial_wave(wave, schedule_, memory_, task);
     const Wave::Part* part = wave.parts.data();
     for (; item >= part->items; ++part) item -= part->items;
-    schedule_.kernels()[part->step]->run(part->phase, item,
-                                         schedule_.frame(memory_, part->step, task));
+    run_part(*part, item, item + 1, schedule_, memory_, task);
   }
 
   const Region& region_;

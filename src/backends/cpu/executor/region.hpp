@@ -12,9 +12,15 @@ namespace plait::cpu {
 
 // Work that may all run at once: one phase of each step of a stage.
 struct Wave {
-  struct Part {
+  struct Strand {
     int step, phase;
     int64_t items;
+  };
+  // Steps that go through the same cache lines are woven: an item of their part runs the same share
+  // of each, so that one core has those lines, once.
+  struct Part {
+    std::vector<Strand> strands;
+    int64_t items = 0;
   };
   std::vector<Part> parts;
   // Work too small to share: the parts run in order, as one item.

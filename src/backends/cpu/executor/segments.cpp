@@ -1,6 +1,7 @@
 #include "backends/cpu/executor/segments.hpp"
 
 #include <algorithm>
+#include <unordered_map>
 #include <utility>
 
 namespace plait::cpu {
@@ -24,13 +25,20 @@ class Segmenter {
     for (size_t phase = 0; phase < phases; ++phase) {
       Wave wave;
       double nanoseconds = 0;
+      std::unordered_map<int, size_t> part_of_buffer;
       for (int step = begin; step < end; ++step) {
         if (phase >= phases_of(step).size()) continue;
         const Phase& work = phases_of(step)[phase];
-        wave.parts.push_back({step, static_cast<int>(phase), work.items});
-        wave.items += work.items;
+        size_t index = wave.parts.size();
+        if (work.shared_buffer >= 0)
+          index = part_of_buffer.try_emplace(work.shared_buffer, index).first->second;
+        Wave::Part& part =
+            index < wave.parts.size() ? wave.parts[index] : wave.parts.emplace_back();
+        part.strands.push_back({step, static_cast<int>(phase), work.items});
+        part.items = std::max(part.items, work.items);
         nanoseconds += work.nanoseconds;
       }
+      for (const Wave::Part& part : wave.parts) wave.items += part.items;
       add_wave(std::move(wave), nanoseconds);
     }
   }
@@ -40,7 +48,7 @@ class Segmenter {
     if (shared_ns_ < kRegionWorthOpeningNs) open_.tasks = 1;
     // No thread is worth waking for less than a microsecond of work.
     open_.tasks = static_cast<int>(std::clamp<double>(shared_ns_ / 1000, 1, open_.tasks));
-    segments_.push_back({open_.waves[0].parts[0].step, std::exchange(open_, {})});
+    segments_.push_back({open_.waves[0].parts[0].strands[0].step, std::exchange(open_, {})});
     shared_ns_ = 0;
   }
 

@@ -67,11 +67,12 @@ TileAssembler::Walk TileAssembler::walk_of(const Operand& operand) const {
 int TileAssembler::new_register(Varies varies, int64_t element_bytes) {
   const int64_t rows = varies & kByRow ? tiling_.max_rows : 1;
   const int64_t lanes = varies & kByLane ? tiling_.max_lanes : 1;
-  // Short rows are packed, so that an op can treat a whole tile as one row. Long ones are aligned.
-  constexpr int64_t kLongRow = 256;
-  const int64_t row_step = round_up(lanes, lanes > kLongRow ? 16 : 1) * element_bytes;
+  // Short rows are packed, so that an op can treat a whole tile as one row, unless each has a
+  // total.
+  const int64_t longest_packed = reduces_lanes() ? 8 : 256;
+  const int64_t row_step = round_up(lanes, lanes > longest_packed ? 16 : 1) * element_bytes;
   listing_.registers.push_back(
-      {round_up(rows * row_step, 64), varies & kByRow ? row_step : 0, list_});
+      {round_up(rows * row_step, kMaskedBlockBytes), varies & kByRow ? row_step : 0, list_});
   return listing_.code.source_place + static_cast<int>(listing_.registers.size());
 }
 
@@ -152,8 +153,6 @@ TileValue TileAssembler::start_total(Fn fn, DType dtype) {
   const Varies varies = reduces_lanes() ? kByRow : kByLane;
   const int64_t each = reduces_lanes() && dtype == DType::f32 ? kRowTotals : 1;
   const int bytes = bits_of(dtype) / 8, place = new_register(varies, bytes * each);
-  constexpr int64_t kBlockBytes = 256;  // Chains write totals in whole blocks.
-  listing_.registers.back().bytes = round_up(listing_.registers.back().bytes, kBlockBytes);
   emit_copy(place, bytes, literal(identity, dtype).place, 0, each > 1 ? kByBoth : varies, bytes);
   if (each > 1) listing_.lines.back().op.lane_count = TileOp::row_totals;
   listing_.code.passes.back().totals.push_back(

@@ -163,22 +163,23 @@ class Translator {
   }
 
   // The tile of 16-bit reals that `id` loads or widens, if it has one user.
-  std::optional<int> narrow_input(int id) const {
+  std::optional<int> narrow_input(int id, Varies varies) const {
     const bool widens = code_[id].kind == Kind::cast && code_[id].dtype == DType::f32;
     const int load = widens ? code_[id].args[0] : id;
     const bool suits = code_[load].kind == Kind::load && bits_of(code_[load].dtype) == 16 &&
-                       facts_[id].uses == 1 && facts_[id].varies == kByBoth &&
+                       facts_[id].uses == 1 && facts_[id].varies == varies &&
                        held_[id].made.place == -1;
     return suits ? std::optional(load) : std::nullopt;
   }
 
   // Adds or multiplies by an input as it is stored, which spares it a trip through L1.
-  std::optional<TileValue> apply_to_narrow_input(Fn fn, const std::vector<int>& args) {
+  std::optional<TileValue> apply_to_narrow_input(Fn fn, const std::vector<int>& args,
+                                                 Varies varies) {
     for (int side = 1; side >= 0 && (fn == Fn::add || fn == Fn::mul); --side) {
-      const std::optional<int> input = narrow_input(args[side]);
-      if (!input || facts_[args[1 - side]].varies != kByBoth) continue;
+      const std::optional<int> input = narrow_input(args[side], varies);
+      if (!input || facts_[args[1 - side]].varies != varies) continue;
       const TileValue stored = made(*input), values[] = {value(args[1 - side], DType::f32), stored};
-      return assembler_.arithmetic({Stage::Kind::apply, fn, stored.dtype}, values, kByBoth);
+      return assembler_.arithmetic({Stage::Kind::apply, fn, stored.dtype}, values, varies);
     }
     return std::nullopt;
   }
@@ -199,7 +200,9 @@ class Translator {
       spec.kind = Stage::Kind::bound;
     }
     if (spec.kind == Stage::Kind::apply) {
-      if (const auto result = apply_to_narrow_input(spec.fn, args)) return *result;
+      if (const auto result = apply_to_narrow_input(spec.fn, args, varies)) return *result;
+      // A chain starts with the argument that varies most, so that it has one spelling.
+      if (commutes(spec.fn) && facts_[args[0]].varies != varies) std::swap(args[0], args[1]);
     }
     // Those that vary less come first, so that their ops do not break the chain of the others.
     for (const int arg : args) {

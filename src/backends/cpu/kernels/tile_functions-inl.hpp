@@ -34,6 +34,12 @@ HWY_INLINE VF Log1p(VF x) {
   return hn::Add(Log(sum), hn::IfThenElseZero(matters, correction));
 }
 
+// x tanh(softplus(x)), with one exponential. From 20 up, the factor is 1.
+HWY_INLINE VF Mish(VF x) {
+  const VF e = Exp(AtMost(x, 20.0f)), n = hn::Mul(e, hn::Add(e, Splat(2.0f)));
+  return hn::Mul(x, hn::Div(n, hn::Add(n, Splat(2.0f))));
+}
+
 // While the quotient is small, a fused multiply-add leaves the exact remainder, or that less |b|.
 HWY_INLINE VF Remainder(VF a, VF b) {
   const VF size = hn::Abs(a), unit = hn::Abs(b), quotient = hn::Trunc(hn::Div(size, unit));
@@ -67,6 +73,8 @@ HWY_INLINE VF Evaluate(VF a, [[maybe_unused]] VF b, [[maybe_unused]] VF c) {
   else if constexpr (kFn == Fn::floor) return hn::Floor(a);
   else if constexpr (kFn == Fn::round) return hn::Round(a);
   else if constexpr (kFn == Fn::trunc) return hn::Trunc(a);
+  else if constexpr (kFn == Fn::sign) return hn::IfThenElseZero(hn::Gt(hn::Abs(a), hn::Zero(d)), hn::CopySignToAbs(Splat(1.0f), a));
+  else if constexpr (kFn == Fn::hard_swish) return hn::Mul(a, hn::Clamp(hn::MulAdd(a, Splat(1.0f / 6), Splat(0.5f)), hn::Zero(d), Splat(1.0f)));
   else if constexpr (kFn == Fn::sqrt) return hn::Sqrt(a);
   else if constexpr (kFn == Fn::rsqrt) return hn::Div(Splat(1.0f), hn::Sqrt(a));
   else if constexpr (kFn == Fn::exp) return Exp(a);
@@ -79,6 +87,7 @@ HWY_INLINE VF Evaluate(VF a, [[maybe_unused]] VF b, [[maybe_unused]] VF c) {
   else if constexpr (kFn == Fn::erf) return Erf(a);
   else if constexpr (kFn == Fn::sigmoid) return TimesSigmoid(Splat(1.0f), a);
   else if constexpr (kFn == Fn::silu) return TimesSigmoid(a, a);
+  else if constexpr (kFn == Fn::mish) return Mish(a);
   else if constexpr (kFn == Fn::gelu_erf) return GeluErf(a);
   else if constexpr (kFn == Fn::gelu_tanh) return GeluTanh(a);
   else if constexpr (kFn == Fn::add) return hn::Add(a, b);

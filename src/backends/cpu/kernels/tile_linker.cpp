@@ -66,15 +66,6 @@ class Linker {
     return held && held->alias < 0;
   }
 
-  // Whether all that a stage writes, and all that it reads but splats, is a register.
-  bool stays_in_scratch(const Line& line) {
-    for (int i = 0; i < std::ssize(line.op.from); ++i) {
-      const int place = line.op.from[i];
-      if (place != -1 && !(line.stage->splats >> i & 1) && !is_private(place)) return false;
-    }
-    return is_private(line.op.to);
-  }
-
   int resolved(int place) {
     const Register* held = listing_.register_at(place);
     if (held && held->alias >= 0) return held->alias;
@@ -127,11 +118,8 @@ class Linker {
       ops.push_back(std::move(line.op));
       return;
     }
-    if (!continued_at(position)) {
+    if (!continued_at(position))
       ops.push_back({nullptr, -1, {-1, -1, -1}, line.op.row_count, line.op.lane_count});
-      ops.back().has_room = line.op.row_count == TileOp::one;
-    }
-    ops.back().has_room &= stays_in_scratch(line);
     std::vector<Stage>& stages = ops.back().stages;
     add_stages(position, stages);
     if (is_stored) {
@@ -140,6 +128,7 @@ class Linker {
                     ? Stage::Spec{line.stage->kind, line.stage->fn, line.stage->dtype}
                     : Stage::Spec{Stage::Kind::store},
                 to);
+      stages.back().has_room = line.op.row_count == TileOp::one && is_private(to);
     }
     ops.back().reduces_rows |= line.stage->kind == Stage::Kind::reduce_rows;
     if (!continued_at(position + 1)) choose_chain(isa_, ops.back());

@@ -16,11 +16,12 @@ namespace {
 
 using namespace stages;
 constexpr Stage::Spec kAtLeast{.kind = bound, .fn = Fn::max, .splats = 1};
-constexpr Stage::Spec kAtMost{.kind = bound, .fn = Fn::min, .splats = 1};
 constexpr Stage::Spec kReadSplat{.kind = load, .splats = 1};
 constexpr Stage::Spec kOrSplat{.kind = apply, .fn = Fn::select, .splats = 2};
 constexpr Stage::Spec kOnto{.kind = multiply_add, .position = 2};
 constexpr Stage::Spec kScaledOnto{.kind = multiply_add, .position = 2, .splats = 2};
+template <DType kType>
+constexpr Stage::Spec kRoundTo{store, Fn::round, kType};
 
 // clang-format off
 template <DType kFrom, DType kTo, Stage::Spec... kSpecs>
@@ -29,6 +30,7 @@ using Between = Compiled<kReadAs<kFrom>, kSpecs..., kWriteAs<kTo>>;
 template <DType kFrom, DType kTo>
 using Activations = AnyOf<
     Between<kFrom, kTo, kAtLeast>,
+    Between<kFrom, kTo, Stage::Spec{apply, Fn::hard_swish}>,
     Between<kFrom, kTo, Stage::Spec{apply, Fn::sigmoid}>,
     Between<kFrom, kTo, Stage::Spec{apply, Fn::silu}>,
     Between<kFrom, kTo, Stage::Spec{apply, Fn::gelu_erf}>,
@@ -53,35 +55,41 @@ using Normalising = AnyOf<
 using Chains = AnyOf<
     Activations<DType::f32, DType::f32>, Activations<DType::bf16, DType::bf16>,
     Activations<DType::f32, DType::bf16>,
-    Unary<DType::f32, Fn::abs, Fn::neg, Fn::sqrt, Fn::rsqrt, Fn::exp, Fn::log, Fn::log1p, Fn::tanh, Fn::erf>,
+    Unary<DType::f32, Fn::abs, Fn::neg, Fn::sign, Fn::mish, Fn::sqrt, Fn::rsqrt, Fn::exp, Fn::log, Fn::log1p, Fn::tanh, Fn::erf>,
     Unary<DType::bf16, Fn::abs, Fn::exp, Fn::tanh>,
-    Unary<DType::f16, Fn::abs>,
+    Unary<DType::f16, Fn::abs, Fn::hard_swish>,
     Binary<DType::f32>, Binary<DType::bf16>,
     Normalising<DType::f32>, Normalising<DType::bf16>, Normalising<DType::f16>,
     Compiled<kRead, kMinus, kWrite>,
     Compiled<kRead, Stage::Spec{apply, Fn::div}, kWrite>,
     Between<DType::boolean, DType::f32, Stage::Spec{apply, Fn::select}>,
-    // Hard swish, and the gradients of ReLU and GELU.
-    Compiled<kRead, kRowAffine, kAtLeast, kAtMost, kTimes, kWrite>,
-    Between<DType::bf16, DType::bf16, kWrite, kRowAffine, kAtLeast, kAtMost, kTimes>,
+    // The gradients of abs, ReLU and GELU.
+    Compiled<kRead, Stage::Spec{apply, Fn::sign}, kTimes, kWrite>,
     Compiled<kReadSplat, Stage::Spec{apply, Fn::lt}, kOrSplat, kWrite>,
     Compiled<kRead, kSquared, kScale, kExp, kScale, kWrite,
              kRead, kScale, Stage::Spec{apply, Fn::erf}, kRowAffine, kOnto, kTimes, kWrite>,
     Between<DType::u8, DType::f32>,
+    Between<DType::f32, DType::s32>,
     Between<DType::f32, DType::bf16>,
     Between<DType::bf16, DType::f32>,
     Between<DType::f32, DType::bf16, kPlus>,
     Compiled<kRead, kPlus, kAtLeast, kWrite>,
+    Compiled<kRead, kRaise, kAtLeast, kWrite>,
     Compiled<kRead, kAffine, kWrite>,
     Compiled<kRead, kRowAffine, kWrite>,
     Compiled<kRead, kShift, kScale, kWrite>,
     Compiled<kRead, kShift, kScale, kRowAffine, kWrite>,
     Compiled<kRead, kMinus, kTimes, kAffine, kWrite>,
+    // Quantising, dequantising, and a batch norm and ReLU between the two.
+    Compiled<kRead, kScale, kRoundTo<DType::s8>>,
+    Compiled<kRead, kRowAffine, kRoundTo<DType::u8>>,
+    Between<DType::s8, DType::f32, kScale>,
+    Compiled<kReadAs<DType::s8>, kScale, kAffine, kAtLeast, kScale, kRoundTo<DType::s8>>,
     // The gradients of softmax, and of layer and batch norms.
     Compiled<kRead, kShift, kTimes, kWrite>,
     Compiled<kRead, kMinus, kTimes, kWrite>,
-    Compiled<kRead, kShift, kWrite, kRead, kRowAffine, kScaledOnto, kWrite>,
-    Compiled<kRead, kMinus, kWrite, kRead, kAffine, kOnto, kWrite>>;
+    Compiled<kRead, kShift, kRowAffine, kScaledOnto, kWrite>,
+    Compiled<kRead, kMinus, kAffine, kOnto, kWrite>>;
 // clang-format on
 
 TileFn MappingChain(const std::vector<Stage>& stages) { return Find<Chains>(stages); }

@@ -99,8 +99,9 @@ void Copy(const TileOp& op, const Place* places, int64_t rows, int64_t lanes) {
     rows = 1;
   }
   if (to_step == 1 && from_step == 1) return CopyRows(source, target, rows, lanes * kSize);
-  if (from_step != 0 && lanes <= kCount && rows > lanes) {
-    // No row fills a vector, and one long loop for each lane has fewer branches to miss.
+  constexpr int64_t kFewLanes = 4;
+  if (from_step != 0 && lanes <= kFewLanes && rows > lanes) {
+    // One long loop for each lane has fewer branches to miss.
     for (int64_t i = 0; i < lanes; ++i) {
       for (int64_t r = 0; r < rows; ++r)
         std::memcpy(target.row<T>(r) + i * to_step, source.row<const T>(r) + i * from_step, kSize);

@@ -30,6 +30,9 @@ constexpr Scalar identity_of(Fn fn) {
 // A reduction along the lanes keeps this many running totals for each row, on every target.
 constexpr int64_t kRowTotals = 16;
 
+// No block of a chain that is masked is wider than this.
+constexpr int64_t kMaskedBlockBytes = 256;
+
 // One link of a chain: work on f32 that passes a block of vectors along in registers, so that only
 // what is needed again goes through L1.
 struct Stage {
@@ -59,6 +62,9 @@ struct Stage {
   int place_count = 0;
   int places[2] = {};      // The other arguments, in order. A spare one is 0.
   int lane_bytes[2] = {};  // 0 for a splat.
+  // It stores to a register of one row, which has room for whole blocks. Those are worth storing: a
+  // load that follows a masked store waits for it to reach the cache.
+  bool has_room = false;
 };
 
 struct TileOp;
@@ -83,10 +89,8 @@ struct TileOp {
   std::vector<Stage> stages;
   std::vector<Prefetch> prefetches;
   bool prefetches_to_l1 = true;
-  // Its one row is in registers, which have room for whole vectors. Those are worth storing: a load
-  // that follows a masked store waits for it to reach the cache.
-  bool has_room = false;
-  bool reduces_rows = false, is_interpreted = false;
+  bool has_room = false;  // As a stage's.
+  bool reduces_rows = false, is_compiled = false;
 };
 
 // ---- On f32 tiles.

@@ -8,7 +8,11 @@
 
 namespace plait::cpu {
 
-constexpr int kPrefetchParts = 4;
+// A processor drops most of a large block's prefetches if they come at once.
+constexpr int kMostPrefetchParts = 4;
+constexpr int prefetch_parts(int64_t vector_lanes) {
+  return vector_lanes >= 16 ? kMostPrefetchParts : 1;
+}
 
 // How many of Stage::places a stage uses.
 constexpr int places_of(const Stage::Spec& spec) {
@@ -36,7 +40,7 @@ constexpr void for_each_stage_spec(const Visit& visit) {
   using enum Stage::Kind;
   using enum DType;
   visit({square});
-  for (int part = 0; part < kPrefetchParts; ++part) visit({.kind = prefetch, .position = part});
+  for (int part = 0; part < kMostPrefetchParts; ++part) visit({.kind = prefetch, .position = part});
   for (const Fn fn : {Fn::max, Fn::min}) visit({.kind = bound, .fn = fn, .splats = 1});
   for (const Fn fn : {Fn::add, Fn::mul, Fn::max, Fn::min}) {
     for (const Stage::Kind kind : {reduce_lanes, reduce_rows}) visit({kind, fn});

@@ -18,18 +18,21 @@ namespace plait::cpu::HWY_NAMESPACE {
 // A stage's places. Those that it does not use are never read, once this is inlined.
 struct Arguments {
   Place places[2];
+  bool has_room;
 
   Arguments() = default;
   HWY_INLINE Arguments(const Stage& stage, const Place* all)
-      : places{all[stage.places[0]], all[stage.places[1]]} {}
+      : places{all[stage.places[0]], all[stage.places[1]]}, has_room(stage.has_room) {}
 };
 
 // One of a stage's places, at the block. Its vectors are numbered row by row.
 template <Cover kCover, DType kType, bool kSplat>
 class Access {
  public:
-  HWY_INLINE Access(const Cursor& at, const Place& place)
-      : rows_{place.at + at.row * place.row_step + at.lane * kLaneBytes, place.row_step}, at_(at) {}
+  HWY_INLINE Access(const Cursor& at, const Place& place, bool has_room = false)
+      : rows_{place.at + at.row * place.row_step + at.lane * kLaneBytes, place.row_step},
+        at_(at),
+        has_room_(kCover.rows == 1 && kType == DType::f32 && has_room) {}
 
   HWY_INLINE VF Load(int v) const {
     const Storage<kType>* from = Address(v);
@@ -47,7 +50,7 @@ class Access {
   HWY_INLINE void Store(VF value, int v) const { Put(FromF32<kType>(value), v); }
 
   HWY_INLINE void Put(hn::Vec<StorageTag<kType>> elements, int v) const {
-    if constexpr (!kCover.masked) {
+    if (!kCover.masked || has_room_) {
       hn::StoreU(elements, StorageTag<kType>(), Address(v));
     } else if constexpr (!kMasksAreFree) {
       StoreFirst(elements, StorageTag<kType>(), Address(v), at_.count);
@@ -70,6 +73,7 @@ class Access {
   static constexpr int64_t kLaneBytes = kSplat ? 0 : sizeof(Storage<kType>);
   Place rows_;
   const Cursor& at_;
+  bool has_room_;
 };
 
 template <DType kType>
@@ -157,9 +161,9 @@ HWY_INLINE VF Step(VF running, int v, const First& first, const Second& second) 
 
 // A stage's other arguments, at the block.
 template <Stage::Spec kSpec, Cover kCover, int kIndex = 0>
-HWY_INLINE auto Argument(const Place& place, const Cursor& at) {
+HWY_INLINE auto Argument(const Place& place, const Cursor& at, bool has_room = false) {
   constexpr DType kType = kSpec.kind == Stage::Kind::narrow ? DType::f32 : kSpec.dtype;
-  return Access<kCover, kType, (kSpec.splats >> kIndex & 1) != 0>(at, place);
+  return Access<kCover, kType, (kSpec.splats >> kIndex & 1) != 0>(at, place, has_room);
 }
 
 // A costly stage is a loop over the block in memory, where its constants find registers.
@@ -202,7 +206,7 @@ HWY_INLINE void RunStage(const Arguments& arguments, const Cursor& at,
     RunCostly<kSpec, kCover>(arguments.places[0], at, block);
     Repeat<kCover.size()>(PLAIT_EACH(v) { running[v] = hn::Load(DF(), block + v * kLanes); });
   } else {
-    const auto first = Argument<kSpec, kCover, 0>(arguments.places[0], at);
+    const auto first = Argument<kSpec, kCover, 0>(arguments.places[0], at, arguments.has_room);
     const auto second = Argument<kSpec, kCover, 1>(arguments.places[1], at);
     Repeat<kCover.size()>(
         PLAIT_EACH(v) { running[v] = Step<kSpec>(running[v], v, first, second); });

@@ -74,7 +74,7 @@ class Link {
     if constexpr (Holds(kIndex)) {
       return splats_[kIndex];
     } else {
-      return Argument<kSpec, kCover, kIndex>(arguments_.places[kIndex], at);
+      return Argument<kSpec, kCover, kIndex>(arguments_.places[kIndex], at, arguments_.has_room);
     }
   }
 
@@ -92,10 +92,11 @@ class Compiled {
   }
 
   static void Run(const TileOp& op, const Place* places, int64_t rows, int64_t lanes) {
-    if constexpr (!(reduces(kSpecs) || ...)) JoinRows(op, places, rows, lanes);
+    if constexpr (!kReduces) JoinRows(op, places, rows, lanes);
     Compiled chain(op, places);
-    // The work that starts and ends a row is worth sharing while rows are short.
-    constexpr int64_t kLongRow = 256, kNarrow = 64;
+    // The work that starts and ends a row is worth sharing while rows are short, but memory is
+    // written fastest in order.
+    constexpr int64_t kLongRow = kReduces ? 512 : (kSpecs.splats || ...) ? 128 : 64, kNarrow = 64;
     if constexpr (kReducesRows) {
       if (lanes <= kNarrow) return chain.Descend(rows, lanes, kIndices);
     }
@@ -107,6 +108,7 @@ class Compiled {
   }
 
  private:
+  static constexpr bool kReduces = (reduces(kSpecs) || ...);
   static constexpr bool kReducesRows = ((kSpecs.kind == Stage::Kind::reduce_rows) || ...);
   static constexpr std::make_index_sequence<sizeof...(kSpecs)> kIndices{};
 
@@ -116,7 +118,10 @@ class Compiled {
 
   template <Cover kCover, class... Links>
   HWY_INLINE void Block(const Cursor& at, int64_t first_row, Links&... links) const {
-    lookahead_.Fetch<kCover>(first_row + at.row, at.lane);
+    // Narrow vectors fetch for several blocks at a time.
+    constexpr Cover kFetched = kCover.vectors == 1 ? kCover : Cover{1, 64 / kLanes, false};
+    if (kFetched.vectors == kCover.vectors || at.lane % kFetched.lanes() == 0)
+      lookahead_.Fetch<kFetched>(first_row + at.row, at.lane);
     VF running[kCover.size()];
     for (VF& vector : running) vector = hn::Undefined(DF());
     (links.template Run<kCover>(at, running), ...);

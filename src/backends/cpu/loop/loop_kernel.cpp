@@ -24,25 +24,42 @@ double nanoseconds_per_element(const LoopProgram& program, std::span<const Opera
 }
 
 struct TiledLoop {
-  TiledLoop(const Step& step, Isa isa) {
-    const auto cut = [&](int64_t scale) {
-      nest = plan_nest(step, scale);
-      const std::span<const Operand> operands = nest.operands;
-      code = translate(std::get<Loop>(step.work).program, operands.first(step.inputs.size()),
-                       operands.last(step.outputs.size()), nest.tiling, isa);
-    };
-    cut(1);
-    // A loop that keeps next to nothing in L1 is better off with fewer and larger tiles.
-    constexpr int64_t kWorthCuttingAgain = 1 << 15, kScale = 4;
-    const Tiling& tiling = nest.tiling;
-    const auto is_one_op = [&](const TileCode::Pass& pass) {
-      return tiling.count_spanning(pass.each) <= 1;
-    };
-    if (element_count(nest.shape) >= kWorthCuttingAgain &&
-        code.scratch_bytes < 2 * tiling.max_rows * tiling.max_lanes &&
-        std::ranges::all_of(code.passes, is_one_op)) {
-      cut(kScale);
-    }
+  // A loop that keeps next to nothing in L1 is better off with fewer and larger tiles.
+  static TiledLoop of(const Step& step, Isa isa) {
+    constexpr int64_t kWorthCuttingTwice = 1 << 15, kScale = 4;
+    TiledLoop usual(step, isa, 1);
+    if (element_count(usual.nest.shape) < kWorthCuttingTwice || !usual.has_one_op_per_pass())
+      return usual;
+    TiledLoop large(step, isa, kScale);
+    const Tiling& tiling = large.nest.tiling;
+    // Only a compiled chain is as quick on short rows as on one long one.
+    const bool is_slowed = usual.nest.tiling.repeats_rows && !tiling.repeats_rows &&
+                           !large.code.passes[0].each.back().is_compiled;
+    return !is_slowed && large.has_one_op_per_pass() &&
+                   large.code.scratch_bytes < 2 * tiling.max_rows * tiling.max_lanes
+               ? large
+               : usual;
+  }
+
+  TiledLoop(const Step& step, Isa isa, int64_t scale)
+      : nest(plan_nest(step, scale)),
+        code(translate(std::get<Loop>(step.work).program,
+                       std::span(nest.operands).first(step.inputs.size()),
+                       std::span(nest.operands).last(step.outputs.size()), nest.tiling, isa)) {}
+
+  bool has_one_op_per_pass() const {
+    return std::ranges::all_of(code.passes, [&](const TileCode::Pass& pass) {
+      return nest.tiling.count_spanning(pass.each) <= 1;
+    });
+  }
+
+  // Whether any chain over whole tiles is.
+  bool is_interpreted() const {
+    return std::ranges::any_of(code.passes, [&](const TileCode::Pass& pass) {
+      return std::ranges::any_of(pass.each, [&](const TileOp& op) {
+        return nest.tiling.is_spanned_by(op) && !op.stages.empty() && !op.is_compiled;
+      });
+    });
   }
 
   LoopNest nest;
@@ -52,24 +69,35 @@ struct TiledLoop {
 class LoopKernel final : public Kernel, TiledLoop {
  public:
   LoopKernel(const Step& step, const Options& options)
-      : TiledLoop(step, options.isa), tiles_(nest, false), sweep_(nest, true) {
+      : TiledLoop(of(step, options.isa)), tiles_(nest, false), sweep_(nest, true) {
     const int64_t elements = element_count(nest.shape);
+    choose_parts();
     if (elements >= kUncachedElements) {
-      for (TileCode::Pass& pass : code.passes)
+      // Later passes over a short sweep find it in L2.
+      const bool is_revisited = parts_ == 1 && elements / tiles_.count() < kUncachedElements / 4;
+      for (TileCode::Pass& pass :
+           std::span(code.passes).first(is_revisited ? 1 : code.passes.size())) {
         add_prefetches(pass.each, nest, nest.tiling.one_tile ? tiles_ : sweep_,
-                       static_cast<int>(step.inputs.size()));
+                       static_cast<int>(step.inputs.size()), options.isa);
+      }
     }
 
     constexpr double kItemNs = 1000;
     const double nanoseconds =
         nanoseconds_per_element(std::get<Loop>(step.work).program, nest.operands) *
         static_cast<double>(elements);
-    const auto items = static_cast<int64_t>(std::clamp<double>(
+    auto items = static_cast<int64_t>(std::clamp<double>(
         nanoseconds / kItemNs, 1, options.nthr == 1 ? 1 : options.nthr * kItemsPerThread));
-    needs_ = {"loop", {}, 0, code.scratch_bytes};
-    choose_parts();
+    const Operand& output = nest.operands.back();
+    if (nest.has_sparse_output) {
+      constexpr int64_t kWovenBytes = 128 << 10;
+      const int64_t bytes = bytes_of(output.dtype, span_of(output.shape, output.strides));
+      items = round_up(ceil_div(bytes, kWovenBytes), options.nthr);
+    }
+    needs_ = {is_interpreted() ? "loop, interpreted" : "loop", {}, 0, code.scratch_bytes};
     if (parts_ == 1) {
-      needs_.phases = {{std::min(items, tiles_.count()), nanoseconds}};
+      needs_.phases = {{std::min(items, tiles_.count()), nanoseconds,
+                        nest.has_sparse_output ? output.buffer : -1}};
     } else {
       plan_phases(ceil_div(items, tiles_.count()), nanoseconds, options.isa);
     }

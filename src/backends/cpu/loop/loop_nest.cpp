@@ -11,7 +11,6 @@ constexpr int64_t kTileElements = 2048;
 // A row up to this long is reduced whole, so that what follows needs no second pass over memory.
 constexpr int64_t kLongestWholeRow = 16384;
 constexpr int64_t kVector = 16, kSquare = 64, kStretch = 256, kTransposedSide = 64;
-constexpr int64_t kStreamedBytes = 30 << 20;
 
 int64_t distinct_elements(const Operand& operand) {
   int64_t count = operand.is_index ? 0 : 1;
@@ -19,6 +18,12 @@ int64_t distinct_elements(const Operand& operand) {
     if (operand.strides[axis] != 0) count *= operand.shape[axis];
   }
   return count;
+}
+
+// More than 1 where an operand leaves gaps, as one part of a concatenation does for the others.
+double sparseness(const Operand& operand) {
+  return static_cast<double>(span_of(operand.shape, operand.strides)) /
+         static_cast<double>(distinct_elements(operand));
 }
 
 // The axes follow the operand with the most elements; among equals, an output.
@@ -131,6 +136,12 @@ void choose_sides(LoopNest& nest, bool transposes, int64_t scale) {
   const int64_t total = element_count(nest.shape);
   const bool wide = std::ranges::count(nest.operands, DType::s64, &Operand::dtype) > 0;
   int64_t elements = scale * kTileElements / (wide ? 2 : 1), most_lanes = elements;
+  if (nest.has_sparse_output) {
+    // The parts of a concatenation can be woven only as finely as they are cut.
+    most_lanes = elements =
+        std::max<int64_t>(kStretch, elements / sparseness(nest.operands.back()));
+  }
+  if (tiling.repeats_rows) elements /= 2;
   if (transposes) {
     elements = kTransposedSide * kTransposedSide * scale;
     most_lanes = elements / std::min(rows, kTransposedSide);
@@ -139,11 +150,13 @@ void choose_sides(LoopNest& nest, bool transposes, int64_t scale) {
       elements = std::max(elements, lanes * kTransposedSide);
     }
   } else if (contains(tiling.reduced_axes, tiling.lane_axis)) {
+    // A longer one is swept alone, as one stream that later passes find in L2.
     if (lanes <= kLongestWholeRow) most_lanes = lanes;
     // The ops on each row's total wait for one another, so several rows should share that wait,
     // as far as the operands and their prefetches leave room in L1.
     const auto streams = std::ranges::count(nest.operands, total, distinct_elements);
     elements = elements * (streams <= 2 ? 8 : total < kUncachedElements ? 6 : 3) / 4;
+    if (lanes > kLongestWholeRow) elements = most_lanes *= 2;
   } else if (tiling.reduced_axes != 0) {
     // A few rows are reduced whole, unless one pass would read a little of each from beyond L2.
     // More are swept in tiles as wide as their totals may be.
@@ -177,6 +190,18 @@ void choose_sides(LoopNest& nest, bool transposes, int64_t scale) {
                                                      : 1);
 }
 
+// Whether the outputs could not stay cached beside the inputs, and are written in whole lines.
+bool suits_streaming(const LoopNest& nest, std::span<const Operand> outputs, bool transposes) {
+  constexpr int64_t kOutputBytes = 30 << 20, kAllBytes = 48 << 20;
+  const auto bytes = [](const Operand& operand) {
+    return bytes_of(operand.dtype, distinct_elements(operand));
+  };
+  int64_t all = 0;
+  for (const Operand& operand : nest.operands) all += bytes(operand);
+  return all >= kAllBytes && bytes(std::ranges::max(outputs, {}, bytes)) >= kOutputBytes &&
+         (!transposes || nest.tiling.max_lanes == nest.shape[nest.tiling.lane_axis]);
+}
+
 }  // namespace
 
 LoopNest plan_nest(const Step& step, int64_t scale) {
@@ -189,13 +214,19 @@ LoopNest plan_nest(const Step& step, int64_t scale) {
   tiling.lane_axis = static_cast<int>(nest.shape.size()) - 1;
   const int turned = tiling.reduced_axes == 0 ? transposed_axis(nest, tiling.lane_axis) : -1;
   tiling.row_axis = turned >= 0 ? turned : choose_row_axis(nest, tiling.lane_axis);
-  tiling.repeats_rows = can_repeat_rows(nest);
+  // Large tiles would not leave the repeated rows in L1, and whole vectors do well without.
+  tiling.repeats_rows =
+      can_repeat_rows(nest) && (scale == 1 || nest.shape[tiling.lane_axis] % 8 != 0 ||
+                                nest.shape[tiling.lane_axis] < kVector);
   // Very short rows are worth a transposition, to fill the vectors.
   constexpr int64_t kVeryShort = 4;
   if (nest.shape[tiling.lane_axis] <= kVeryShort && !tiling.repeats_rows && tiling.segment == 1 &&
       nest.shape[tiling.row_axis] >= kTransposedSide) {
     std::swap(tiling.lane_axis, tiling.row_axis);
   }
+  const Operand& output = nest.operands.back();
+  nest.has_sparse_output = tiling.reduced_axes == 0 && sparseness(output) > 1 &&
+                           span_of(output.shape, output.strides) > 8 * kTileElements;
   choose_sides(nest, turned >= 0, scale);
 
   for (int axis = 0; axis < std::ssize(nest.shape); ++axis) {
@@ -203,9 +234,7 @@ LoopNest plan_nest(const Step& step, int64_t scale) {
       tiling.one_tile = false;
   }
   tiling.has_prologue = element_count(nest.shape) > 2 * tiling.max_rows * tiling.max_lanes;
-  tiling.stream_stores = std::ranges::any_of(step.outputs, [](const Operand& output) {
-    return bytes_of(output.dtype, distinct_elements(output)) >= kStreamedBytes;
-  });
+  tiling.stream_stores = suits_streaming(nest, step.outputs, turned >= 0);
   return nest;
 }
 

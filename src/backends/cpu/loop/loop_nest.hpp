@@ -15,6 +15,7 @@ struct LoopNest {
   std::vector<Operand> operands;
   Dims shape;
   Tiling tiling;
+  bool has_sparse_output = false;  // The last is large, and has gaps that other steps may fill.
 };
 
 // Tiles are `scale` times the size that suits L1.

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "backends/cpu/kernels/tile_stages.hpp"
+#include "backends/cpu/matmul/micro_kernel.hpp"
 
 namespace plait::cpu {
 namespace {
@@ -33,11 +34,10 @@ int64_t near_distance(const Operand& operand, const Tiling& tiling, int64_t move
                                             : move;
 }
 
-// A processor drops most of a whole block's prefetches if they come at once.
-void spread_prefetches(std::vector<Stage>& stages) {
+void spread_prefetches(std::vector<Stage>& stages, int parts) {
   const int64_t count = std::ssize(stages);
-  for (int part = kPrefetchParts; part-- > 0;) {
-    stages.insert(stages.begin() + part * count / kPrefetchParts,
+  for (int part = parts; part-- > 0;) {
+    stages.insert(stages.begin() + part * count / parts,
                   {code_of({.kind = Stage::Kind::prefetch, .position = part})});
   }
 }
@@ -45,7 +45,7 @@ void spread_prefetches(std::vector<Stage>& stages) {
 }  // namespace
 
 void add_prefetches(std::vector<TileOp>& ops, const LoopNest& nest, const TileWalk& walk,
-                    int inputs) {
+                    int inputs, Isa isa) {
   const auto duration = [&](const TileOp& op) { return duration_of(op, nest.tiling); };
   if (std::ranges::none_of(ops, duration)) return;
   // Several ops fetch the next tile. One alone stays a little ahead of itself, because some
@@ -85,7 +85,8 @@ void add_prefetches(std::vector<TileOp>& ops, const LoopNest& nest, const TileWa
   }
   for (TileOp& op : ops) {
     op.prefetches_to_l1 = alone || tile_bytes <= kL1Bytes;
-    if (op.is_interpreted && !op.prefetches.empty()) spread_prefetches(op.stages);
+    if (!op.is_compiled && !op.prefetches.empty())
+      spread_prefetches(op.stages, prefetch_parts(matmul::registers_of(isa).vector_lanes));
   }
 }
 

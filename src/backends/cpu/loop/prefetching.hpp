@@ -7,6 +7,6 @@ namespace plait::cpu {
 
 // `ops` run at each tile of `walk`. The nest's first `inputs` operands are read.
 void add_prefetches(std::vector<TileOp>& ops, const LoopNest& nest, const TileWalk& walk,
-                    int inputs);
+                    int inputs, Isa isa);
 
 }  // namespace plait::cpu

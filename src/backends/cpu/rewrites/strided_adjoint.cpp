@@ -44,9 +44,7 @@ class StridedAdjoint {
     image = reshape(conv_.extent(1) >= kVectorChannels ? materialise(image) : image, whole);
     for (int axis = 0; axis < axes_; ++axis)
       image = slice(image, 1 + axis, 0, conv_.extent(2 + axis));
-    order = identity_order(conv_.rank());
-    std::rotate(order.begin() + 1, order.end() - 1, order.end());
-    return transpose(image, order);
+    return transpose(image, inverse_order(image_order(conv_.rank(), true)));
   }
 
  private:

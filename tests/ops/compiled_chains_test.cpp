@@ -1,0 +1,55 @@
+// A chain is compiled whole only if its stages are listed exactly, so a new spelling of an op could
+// slow it down and no result would show that.
+#include <algorithm>
+#include <catch2/catch_test_macros.hpp>
+
+#include "ops/single_op.hpp"
+
+using namespace plait;
+using namespace plait::testing;
+
+TEST_CASE("the commonest ops run no interpreted chain") {
+  if (available_isas().back() < Isa::avx2) return;
+  const Array rows{{900, 96}}, half{{900, 96}, {}, DType::bf16}, lane{{96}}, row{{900}};
+  const Array image{{2, 30, 20, 96}};
+  const Attributes none, last{{"axis", int64_t{1}}}, small{{"epsilon", 1e-5}};
+  const struct {
+    std::string kind;
+    Arrays inputs;
+    Attributes attributes;
+    int outputs = 1;
+  } cases[] = {
+      {"ReLU", {rows}},
+      {"GELU", {half}},
+      {"SiLU", {half}},
+      {"HardSwish", {rows}},
+      {"Mish", {rows}},
+      {"Add", {half, half}},
+      {"Add", {rows, {{900, 1}}}},
+      {"Multiply", {rows, lane}},
+      {"AbsBackward", {rows, rows}},
+      {"ReLUBackward", {rows, rows}},
+      {"GELUBackward", {rows, rows}},
+      {"SoftMax", {rows}, last},
+      {"SoftMax", {half}, last},
+      {"LogSoftmax", {rows}, last},
+      {"SoftMaxBackward", {rows, rows}, last},
+      {"RMSNorm", {rows, lane}},
+      {"RMSNorm", {half, lane}},
+      {"LayerNorm", {rows, lane, lane}, none, 3},
+      {"LayerNormBackward", {rows, rows, row, row, lane, lane}, none, 3},
+      {"GroupNorm", {image, lane, lane}, {{"groups", int64_t{8}}}, 3},
+      {"BatchNormInference", {image, lane, lane, lane, lane}, small},
+      {"BatchNormTrainingBackward", {image, image, lane, lane, lane}, small, 3},
+  };
+  for (const auto& [kind, inputs, attributes, outputs] : cases) {
+    CAPTURE(kind, inputs[0].dtype);
+    const Plan plan =
+        compile_for_cpu(graph::lower(graph_of(kind, inputs, attributes, OutputTypes(outputs))));
+    const std::vector<std::string> kernels = plan.executable->report().kernels;
+    // A batch norm also has a step on its parameters alone.
+    const int on_parameters = kind.starts_with("BatchNorm");
+    CHECK(std::ssize(kernels) > on_parameters);
+    CHECK(std::ranges::count(kernels, "loop") >= std::ssize(kernels) - on_parameters);
+  }
+}
