@@ -49,6 +49,18 @@ TEST_CASE("gather and scatter and cumsum match the reference") {
   }
 }
 
+TEST_CASE("long rows are scattered in order, by items that each own some of them") {
+  for (const bool accumulates : {false, true}) {
+    ir::Graph graph;
+    const ir::Expr indices = add_input(graph, {300, 1}, DType::s64);
+    const ir::Expr base = add_input(graph, {200, 700}), updates = add_input(graph, {300, 700});
+    add_output(ir::scatter(base, ir::broadcast(indices, {300, 700}), updates, 0, accumulates));
+    Tensors inputs = random_inputs(graph);
+    for (int64_t i = 0; i < 300; ++i) inputs[0].set(i, i * 37 % 400 - 200);
+    check_against_reference(graph, 1e-6, {.nthr = 3}, inputs);
+  }
+}
+
 TEST_CASE("an index out of range is an error, and the plan stays usable") {
   ir::Graph graph;
   add_output(ir::gather(add_input(graph, {5, 4096}), add_input(graph, {64, 1}, DType::s64), 0));

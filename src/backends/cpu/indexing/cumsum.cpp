@@ -10,7 +10,7 @@ template <class T, class Total>
 class CumSum final : public LinesKernel {
  public:
   explicit CumSum(const KernelRequest& request)
-      : LinesKernel("cumsum", request, request.op<ir::CumSum>().axis, false) {}
+      : LinesKernel("cumsum", request, request.op<ir::CumSum>().axis, Split::never) {}
 
  private:
   void run_block(Block block) const override {

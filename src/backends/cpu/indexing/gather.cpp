@@ -8,7 +8,7 @@ template <class T>
 class Gather final : public IndexedKernel {
  public:
   explicit Gather(const KernelRequest& request)
-      : IndexedKernel("gather", request, request.op<ir::Gather>().axis, true) {}
+      : IndexedKernel("gather", request, request.op<ir::Gather>().axis, Split::anywhere) {}
 
  private:
   void run_block(Block block) const override {

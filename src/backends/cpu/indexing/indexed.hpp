@@ -11,8 +11,8 @@ namespace plait::cpu {
 // Input 1 holds indices into input 0.
 class IndexedKernel : public LinesKernel {
  protected:
-  IndexedKernel(const char* name, const KernelRequest& request, int axis, bool split_axis)
-      : LinesKernel(name, request, axis, split_axis), index_type_(request.step.inputs[1].dtype) {}
+  IndexedKernel(const char* name, const KernelRequest& request, int axis, Split split)
+      : LinesKernel(name, request, axis, split), index_type_(request.step.inputs[1].dtype) {}
 
   // Calls `use` with a function from a position and a lane to the index there, which is checked.
   template <class Use>

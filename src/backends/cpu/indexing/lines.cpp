@@ -7,7 +7,7 @@
 
 namespace plait::cpu {
 
-LinesKernel::LinesKernel(std::string name, const KernelRequest& request, int axis, bool split_axis)
+LinesKernel::LinesKernel(std::string name, const KernelRequest& request, int axis, Split split)
     : operands_(request.step.inputs), axis_(axis) {
   const Operand& output = operands_.emplace_back(request.step.outputs[0]);
   if (bits_of(output.dtype) < 8)
@@ -24,7 +24,13 @@ LinesKernel::LinesKernel(std::string name, const KernelRequest& request, int axi
   const int64_t length = output.shape[axis], width = lanes_.extent;
   const bool is_fastest = output.strides[axis] < lanes_.strides[operands_.size() - 1];
   lengthwise_ = width == 1 || (is_fastest && length >= kShortLine);
-  if (is_fastest || width == 1) {
+  constexpr int64_t kLanesForEachScan = 128;
+  const bool split_axis = split == Split::anywhere;
+  const bool by_rows = split == Split::rows && !lengthwise_ && has_one_index_per_row() &&
+                       width >= 2 * kLanesForEachScan;
+  if (by_rows) {
+    block_width_ = ceil_div(width, ceil_div(width, 2 * kBlockElements));
+  } else if (is_fastest || width == 1) {
     block_width_ = ceil_div(kBlockElements, length);
   } else if (split_axis) {
     block_width_ = kBlockElements;
@@ -34,6 +40,11 @@ LinesKernel::LinesKernel(std::string name, const KernelRequest& request, int axi
   }
   block_width_ = std::min(block_width_, width);
   block_length_ = split_axis ? ceil_div(kBlockElements, block_width_) : length;
+  if (by_rows) {
+    block_length_ = std::max(ceil_div(kCachedElements, block_width_),
+                             ceil_div(length, block_width_ / kLanesForEachScan *
+                                                  (1 + length / std::max<int64_t>(extent(1), 1))));
+  }
   if (is_fastest && length <= kBlockElements) block_length_ = length;
 
   const int64_t total = element_count(output.shape);

@@ -30,14 +30,20 @@ class LinesKernel : public Kernel {
     int64_t width;
   };
 
-  // With `split_axis`, blocks may hold part of the axis.
-  LinesKernel(std::string name, const KernelRequest& request, int axis, bool split_axis);
+  // Whether blocks may hold part of the axis. With `rows` they may if has_one_index_per_row(), and
+  // each then goes through all the indices for its own.
+  enum class Split : uint8_t { never, rows, anywhere };
+  LinesKernel(std::string name, const KernelRequest& request, int axis, Split split);
 
   // The block is a copy, so that no store to a tensor can be thought to change it.
   virtual void run_block(Block block) const = 0;
   int64_t extent(size_t operand) const { return operands_[operand].shape[axis_]; }
   // Whether a block is best walked one lane after another, and not one position after another.
   bool lengthwise() const { return lengthwise_; }
+  // Whether input 1 is the same across the lanes, which are consecutive in the operands after it.
+  bool has_one_index_per_row() const {
+    return lanes_.strides[1] == 0 && lanes_.strides[2] == 1 && lanes_.strides[3] == 1;
+  }
 
  private:
   struct Run {

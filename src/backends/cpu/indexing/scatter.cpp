@@ -9,7 +9,7 @@ template <class T, class Combine>
 class Scatter final : public IndexedKernel {
  public:
   Scatter(const KernelRequest& request, Combine combine)
-      : IndexedKernel("scatter", request, request.op<ir::Scatter>().axis, false),
+      : IndexedKernel("scatter", request, request.op<ir::Scatter>().axis, Split::rows),
         combine_(combine) {}
 
  private:
@@ -33,15 +33,14 @@ class Scatter final : public IndexedKernel {
       }
       return;
     }
-    for (int64_t p = 0; p < length; ++p)
+    for (int64_t p = block.begin; p < length; ++p)
       copy_line(output.template at<T>(p), output.across, base.template at<T>(p), base.across,
                 width);
-    const bool by_rows = indices.across == 0 && output.across == 1 && updates.across == 1;
     for (int64_t p = 0; p < count; ++p) {
-      if (by_rows) {
-        update_row(output.template at<T>(index_at(p, 0)), updates.template at<T>(p), width);
-      } else {
+      if (!has_one_index_per_row()) {
         for (int64_t lane = 0; lane < width; ++lane) update(p, lane);
+      } else if (const int64_t row = index_at(p, 0); row >= block.begin && row < block.end) {
+        update_row(output.template at<T>(row), updates.template at<T>(p), width);
       }
     }
   }
