@@ -47,7 +47,7 @@ TEST_CASE("a gated MLP on many rows keeps its intermediates in each thread's slo
 TEST_CASE("a chain that mixes its rows is not sliced") {
   ir::Graph graph;
   const Expr hidden = ir::matmul(add_input(graph, {2048, 8}), add_input(graph, {8, 512}));
-  add_output(ir::matmul(add_input(graph, {8, 2048}), hidden));
+  add_output(ir::matmul(add_input(graph, {9, 2048}), hidden));
   CHECK(steps_of(check_against_reference(graph)) == "matmul | matmul");
 }
 

@@ -286,4 +286,35 @@ TEST_CASE("long sums with few results are cut into parts, and ragged rows are re
   }
 }
 
+TEST_CASE("a row that ends within a step takes nothing from the next") {
+  for (int seed = 0; seed < case_count(60); ++seed) {
+    CAPTURE(seed);
+    Draws draws(seed);
+    const int64_t depth = draws.between(1, 150), rows = draws.pick({1, 3, 40}),
+                  columns = draws.between(2, 120);
+    const DType dtype = draws.pick({DType::f32, DType::bf16, DType::f16});
+    ir::Graph graph;
+    const Expr a = add_input(graph, {rows, depth}, dtype);
+    add_output(ir::matmul(a, add_input(graph, {depth, columns}, dtype, {1, depth})));
+    Tensors inputs = random_inputs(graph, seed);
+    inputs[1].set(columns - 1, NAN);
+    inputs[1].set((depth - 1) * columns, INFINITY);
+    check_against_reference(graph, 1e-5, draws.options(), inputs);
+  }
+}
+
+TEST_CASE("short sums are taken many strips at a time, however many their columns") {
+  for (int seed = 0; seed < case_count(30); ++seed) {
+    CAPTURE(seed);
+    Draws draws(seed);
+    const int64_t depth = draws.between(1, 40);
+    const DType dtype = draws.pick({DType::f32, DType::bf16});
+    ir::Graph graph;
+    const Expr a = add_input(graph, {draws.between(50, 700), depth}, dtype);
+    const Expr b = draws.input_or_constant(graph, {depth, draws.between(2, 200)}, dtype);
+    add_output(draws.epilogue(ir::matmul(a, b), 1));
+    check_against_reference(graph, 1e-5, draws.options());
+  }
+}
+
 }  // namespace plait::testing

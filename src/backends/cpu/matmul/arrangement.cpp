@@ -58,9 +58,11 @@ Arrangement::Arrangement(const Product& product, const Machine& machine, DType e
   choose_row_supply();
   choose_lane_supply();
   choose_finish();
-  constexpr int64_t kShallowSteps = 160;
-  b_.joins_strips = b_.rows.supply == Supply::in_place && !b_.copies_ragged_rows &&
-                    lane_vectors() <= registers_.tile_vectors && steps_ * spread_ <= kShallowSteps;
+}
+
+bool Arrangement::may_join_strips() const {
+  const int64_t most_words = lane_vectors() <= registers_.tile_vectors ? 160 : 100;
+  return b_.rows.supply == Supply::in_place && steps_ * spread_ <= most_words;
 }
 
 double Arrangement::cycles() const {
@@ -90,13 +92,12 @@ void Arrangement::choose_row_supply() {
     b_.row_step = rows_.depth_stride() * kWordBytes;
   }
   if (rows_.depth_stride() != 1) return;
-  const int64_t ragged = rows_.depth() % (group_ * spread_);
-  // Copying the ends of rows takes a block of its own, which only long rows repay.
-  if (stored == b_.rows.element && (ragged == 0 || steps_ > kLeastSteps * (spread_ > 1 ? 1 : 16))) {
+  // Each tile would copy the ends of its rows again.
+  const bool is_ragged = rows_.depth() % (group_ * spread_) != 0;
+  if (is_ragged && steps_ < 2 * kLeastSteps && lane_vectors() > registers_.tile_vectors) return;
+  if (stored == b_.rows.element) {
     b_.rows.supply = Supply::in_place;
-    b_.ragged_depth = ragged, b_.copies_ragged_rows = ragged > 0;
-  } else if (ragged == 0 && b_.arithmetic == Arithmetic::f32 && b_.spread == Spread::vector &&
-             is_half(stored)) {
+  } else if (b_.arithmetic == Arithmetic::f32 && b_.spread == Spread::vector && is_half(stored)) {
     b_.rows.supply = Supply::in_place;
     b_.arithmetic = stored == DType::f16 ? Arithmetic::f16_rows : Arithmetic::bf16_rows;
   }
@@ -185,10 +186,10 @@ double Arrangement::work_cycles() const {
   if (along.indices > 1 && output_stride(along) != 1)
     finish += 1.0 * registers_.vector_lanes / spread_;
   const int64_t result_rows = b_.transposes_sums ? lanes_.indices() : rows;
+  const bool joins = may_join_strips() && vectors <= width;
   return steps_ * (whole_strips * strip_cycles(kTileRows) + strip_cycles(rows % kTileRows)) +
-         tiles * (b_.joins_strips ? 12 : 30) + finish * rows * vectors +
-         (b_.joins_strips && !b_.transposes_sums ? 1.0 : 4.0) * result_rows +
-         (b_.transposes_sums ? 100 : 0);
+         tiles * (joins ? 12 : 30) + finish * rows * vectors +
+         (joins && !b_.transposes_sums ? 1.0 : 4.0) * result_rows + (b_.transposes_sums ? 100 : 0);
 }
 
 double Arrangement::copy_cycles(const Factor& factor, const Side& side, bool to_lanes) const {

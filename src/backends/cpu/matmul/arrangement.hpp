@@ -23,6 +23,7 @@ class Arrangement {
   double row_vectors() const {
     return static_cast<double>(rows_.indices()) * steps_ * spread_ / registers_.vector_lanes;
   }
+  bool may_join_strips() const;
   // Multiplying one pair of matrices that are ready, and storing the result.
   double work_cycles() const;
   // For each vector that is written.

@@ -84,7 +84,7 @@ class Cutter : Arrangement {
     if (b_.lanes.supply == Supply::in_place && lanes_.panel_stride == 0 && spread_ == 1 &&
         lanes_.indices() % registers_.vector_lanes != 0 && steps_ > 8 * kLastSteps &&
         batch_count(product_) == 1 && !streams_runs() && b_.run_steps == 0 &&
-        rows_.segment_offsets.empty() && b_.ragged_depth == 0) {
+        rows_.segment_offsets.empty()) {
       b_.ragged_depth = kLastSteps;
     }
   }
@@ -229,12 +229,13 @@ class Cutter : Arrangement {
     b_.prefetches_lanes = is_large(lanes_) && (copied || !keeps_up);
     // The hardware sees strips of very short rows as one stream.
     constexpr int64_t kVeryShortWords = 32;
-    const bool is_one_stream = b_.joins_strips && steps_ * spread_ <= kVeryShortWords;
+    const bool is_one_stream = may_join_strips() && steps_ * spread_ <= kVeryShortWords;
     b_.prefetches_rows =
         is_large(rows_) && !is_one_stream && !(follows && is_cached(rows_, lanes_)) &&
         rows_.indices() > std::max(kFewRows, lanes_.indices()) && rows_.runs_along_depth &&
         (b_.spread != Spread::vector || b_.rows.supply == Supply::by_block);
-    b_.joins_strips &= !b_.prefetches_rows;
+    b_.joins_strips = may_join_strips() && !b_.prefetches_rows && !b_.prefetches_lanes;
+    b_.prefetches_output = !(follows && b_.joins_strips);
     // Whole rows lie end to end, and a longer stretch of them makes longer streams.
     if (b_.block_depth >= rows_.depth() && rows_.depth() > 0) {
       const int64_t rows = (64 << 10) / bytes_of(rows_.memory.dtype, rows_.depth());

@@ -44,10 +44,9 @@ struct Blocking {
   bool sums_in_output = false;
 
   int64_t block_lanes = 0, block_depth = 0;  // What one pass over an item's rows multiplies by.
-  // The end of the depth, if it is a block of its own because a factor that is otherwise read in
-  // place must be copied there: rows that end within a step, or lanes that end within a vector.
+  // The end of the depth, if it is a block of its own because lanes that are otherwise read in
+  // place end within a vector, and must be copied there.
   int64_t ragged_depth = 0;
-  bool copies_ragged_rows = false;
   int64_t row_step = 0;       // Tile::row_step.
   bool joins_strips = false;  // Whether one call of a tile takes all the strips that it can.
   int64_t run_steps = 0;      // Not 0 if the rows are read in place, run by run.
@@ -57,7 +56,7 @@ struct Blocking {
   int64_t batches_per_item = 1;
   bool lanes_vary_fastest = true;    // From one item to the next.
   bool depth_varies_fastest = true;  // From one block of an item to the next.
-  bool prefetches_rows = false, prefetches_lanes = false;
+  bool prefetches_rows = false, prefetches_lanes = false, prefetches_output = true;
   int64_t steps_per_turn = 0;
   double nanoseconds = 0;
 };

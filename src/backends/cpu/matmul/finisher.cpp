@@ -69,7 +69,7 @@ Finisher::Finisher(const Product& product, const Blocking& blocking, Isa isa, Ca
       streamed_.push_back(operand);
     }
   };
-  stream_if_large(product.output);
+  if (blocking.prefetches_output) stream_if_large(product.output);
   std::ranges::for_each(epilogue.inputs, stream_if_large);
   if (spread_ == 1) {
     if (auto input = peel_addend(epilogue, lane_axis_))

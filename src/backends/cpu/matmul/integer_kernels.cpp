@@ -20,6 +20,7 @@ namespace {
 
 template <Spread kSpread>
 struct UnsignedRows : WordLoads<kSpread> {
+  static constexpr bool kPacksWords = true;
   using Sum = hn::Vec<hn::RebindToSigned<Floats>>;
   static HWY_INLINE Sum add_product(Words row, Words lanes, Sum sum) {
     return hn::SumOfMulQuadAccumulate(hn::DFromV<Sum>(),

@@ -29,7 +29,8 @@ template <Spread kSpread>
 struct WordLoads {
   static constexpr Spread spread = kSpread;
   static constexpr int kLaneBytes = kWordBytes;
-  static constexpr int kStepsPerLoad = 1;  // How many steps the same memory of the lanes serves.
+  static constexpr bool kPacksWords = false;  // With several elements of the rows.
+  static constexpr int kStepsPerLoad = 1;     // How many steps the same memory of the lanes serves.
   static constexpr int kRowStepBytes =
       kWordBytes * (kSpread == Spread::one ? 1 : (kSpread == Spread::quad ? 4 : kLanes));
 
@@ -101,73 +102,126 @@ HWY_INLINE void store_sums(const Tile& tile, int64_t first, Sum (&sums)[kRows][k
   store(tile.sums, tile.sum_stride, d, [](Words value) HWY_ATTR { return value; });
 }
 
-// `first` counts the rows of the strips before.
 template <class Math, int kRows, int kVectors>
-HWY_INLINE void multiply_strip(Tile& tile, int64_t first) {
-  constexpr bool kSingle = Math::spread == Spread::one;
-  typename Math::Sum sums[kRows][kVectors];
-  const std::byte* rows[kRows];
-  HWY_UNROLL(6)
-  for (int r = 0; r < kRows; ++r) {
-    // Spread tiles come in one height, and repeat their last row to fill it.
-    const int64_t row = kSingle ? r : std::min<int64_t>(r, tile.row_count - 1);
-    rows[r] = tile.rows + (first + row) * tile.row_stride;
-    // Or else the loop works out each row from the last, on ports that the multiplications need.
-    hwy::PreventElision(rows[r]);
-    HWY_UNROLL(4)
-    for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::Zero(hn::DFromV<typename Math::Sum>());
+class Strip {
+ public:
+  // `first` counts the rows of the strips before.
+  HWY_INLINE Strip(const Tile& tile, int64_t first)
+      : lanes_(tile.lanes),
+        lane_step_(tile.lane_step),
+        row_step_(kSingle && tile.row_step != 0 ? tile.row_step : Math::kRowStepBytes),
+        first_(first) {
+    const std::byte* row = tile.rows + first * tile.row_stride;
+    HWY_UNROLL(6)
+    for (int r = 0; r < kRows; ++r) {
+      rows_[r] = row;
+      // Or else the loop works out each row from the last, on ports that the multiplications need.
+      hwy::PreventElision(rows_[r]);
+      // Spread tiles come in one height, and repeat their last row to fill it.
+      if (kSingle || r + 1 < tile.row_count) row += tile.row_stride;
+      HWY_UNROLL(4)
+      for (int v = 0; v < kVectors; ++v) sums_[r][v] = hn::Zero(hn::DFromV<typename Math::Sum>());
+    }
   }
 
-  const std::byte* lanes = tile.lanes;
-  const int64_t row_step = kSingle && tile.row_step != 0 ? tile.row_step : Math::kRowStepBytes;
-  const int64_t lane_step = tile.lane_step, end = tile.steps * row_step;
-  const int64_t turn = tile.steps_per_turn * row_step;
-  const int64_t* segment_offsets = tile.segment_offsets;
-  const std::byte* const* run_starts = tile.run_starts;
-  for (int64_t done = 0, next_run = 0; done < end; done += turn) {
-    // Keeps the prefetchers in memory, and so the general registers for the loop below.
-    std::atomic_signal_fence(std::memory_order_seq_cst);
-    tile.next_rows.take_turn();
-    tile.next_lanes.take_turn();
-    if (kSingle && run_starts && done == next_run) {
-      const int64_t shift = tile.run_shift + first * tile.row_stride - done;
-      HWY_UNROLL(6)
-      for (int r = 0; r < kRows; ++r) rows[r] = run_starts[r] + shift;
-      run_starts += kTileRows, next_run += tile.steps_per_run * Math::kRowStepBytes;
+  // For a tile whose rows are whole and in one piece, with nothing to prefetch.
+  HWY_INLINE void multiply_at_once(const Tile& tile) {
+    take_steps(0, tile.steps * row_step_);
+    store_sums<Math>(tile, first_, sums_);
+  }
+
+  HWY_INLINE void multiply_in_turns(Tile& tile) {
+    const int64_t end = tile.steps * row_step_, turn = tile.steps_per_turn * row_step_;
+    const int64_t whole = kMayBeRagged && tile.ragged_bytes > 0 ? end - row_step_ : end;
+    const int64_t* segment_offsets = tile.segment_offsets;
+    const std::byte* const* run_starts = tile.run_starts;
+    for (int64_t done = 0, next_run = 0; done < whole; done += turn) {
+      // Keeps the prefetchers in memory, and so the general registers for the steps.
+      std::atomic_signal_fence(std::memory_order_seq_cst);
+      tile.next_rows.take_turn();
+      tile.next_lanes.take_turn();
+      if (kSingle && run_starts && done == next_run) {
+        const int64_t shift = tile.run_shift + first_ * tile.row_stride - done;
+        HWY_UNROLL(6)
+        for (int r = 0; r < kRows; ++r) rows_[r] = run_starts[r] + shift;
+        run_starts += kTileRows, next_run += tile.steps_per_run * Math::kRowStepBytes;
+      }
+      const int64_t at = segment_offsets ? *segment_offsets++ : done;
+      take_steps(at, at + std::min(turn, whole - done));
     }
-    int64_t at = segment_offsets ? *segment_offsets++ : done;
-    const int64_t stop = at + std::min(turn, end - done);
+    if constexpr (kMayBeRagged) {
+      if (whole < end) take_ragged_step(whole, tile.ragged_bytes);
+    }
+    store_sums<Math>(tile, first_, sums_);
+  }
+
+ private:
+  static constexpr bool kSingle = Math::spread == Spread::one;
+  static constexpr bool kMayBeRagged = !kSingle || Math::kPacksWords;
+
+  template <class LoadRow>
+  HWY_INLINE void take_step(int step, const LoadRow& load_row) {
+    Words across[kVectors];
+    HWY_UNROLL(4)
+    for (int v = 0; v < kVectors; ++v)
+      across[v] = Math::load_lanes(lanes_ + v * kLanes * Math::kLaneBytes, step);
+    HWY_UNROLL(6)
+    for (int r = 0; r < kRows; ++r) {
+      const Words row = load_row(r);
+      HWY_UNROLL(4)
+      for (int v = 0; v < kVectors; ++v)
+        sums_[r][v] = Math::add_product(row, across[v], sums_[r][v]);
+    }
+  }
+
+  // From `at` to `stop`, which count bytes of the rows.
+  HWY_INLINE void take_steps(int64_t at, int64_t stop) {
     HWY_UNROLL(1)
     do {
       HWY_UNROLL(2)
-      for (int step = 0; step < Math::kStepsPerLoad; ++step, at += row_step) {
-        Words across[kVectors];
-        HWY_UNROLL(4)
-        for (int v = 0; v < kVectors; ++v) {
-          across[v] = Math::load_lanes(lanes + v * kLanes * Math::kLaneBytes, step);
-        }
-        HWY_UNROLL(6)
-        for (int r = 0; r < kRows; ++r) {
-          const Words row = Math::load_row(rows[r] + at);
-          HWY_UNROLL(4)
-          for (int v = 0; v < kVectors; ++v) {
-            sums[r][v] = Math::add_product(row, across[v], sums[r][v]);
-          }
-        }
+      for (int step = 0; step < Math::kStepsPerLoad; ++step, at += row_step_) {
+        take_step(step, [&](int r) HWY_ATTR { return Math::load_row(rows_[r] + at); });
         // Loading the lanes again is cheaper than the registers that keeping them would take.
         if constexpr (Math::kStepsPerLoad > 1) std::atomic_signal_fence(std::memory_order_seq_cst);
       }
-      lanes += lane_step;
+      lanes_ += lane_step_;
     } while (at < stop);
   }
-  store_sums<Math>(tile, first, sums);
+
+  HWY_INLINE void take_ragged_step(int64_t at, int64_t bytes) {
+    const hn::CappedTag<uint8_t, Math::kRowStepBytes> d;
+    HWY_ALIGN uint8_t ends[kRows][Math::kRowStepBytes];
+    HWY_UNROLL(6)
+    for (int r = 0; r < kRows; ++r)
+      hn::StoreU(hn::LoadN(d, reinterpret_cast<const uint8_t*>(rows_[r] + at), bytes), d, ends[r]);
+    take_step(0, [&](int r) HWY_ATTR {
+      return Math::load_row(reinterpret_cast<const std::byte*>(ends[r]));
+    });
+  }
+
+  typename Math::Sum sums_[kRows][kVectors];
+  const std::byte *rows_[kRows], *lanes_;
+  int64_t lane_step_, row_step_, first_;
+};
+
+// Short sums would otherwise take less time than what comes between them.
+template <class Math, int kVectors>
+HWY_NOINLINE void multiply_plain_strips(const Tile& HWY_RESTRICT tile) {
+  for (int64_t strip = 0; strip < tile.strips; ++strip)
+    Strip<Math, kTileRows, kVectors>(tile, strip * kTileRows).multiply_at_once(tile);
 }
 
 template <class Math, int kRows, int kVectors>
 void multiply_tile(Tile& tile) {
+  if constexpr (kRows == kTileRows && Math::spread == Spread::one &&
+                Math::kLaneBytes == kWordBytes) {
+    if (tile.strips > 1 && tile.steps > 0 && !tile.run_starts && !tile.segment_offsets &&
+        tile.ragged_bytes == 0)
+      return multiply_plain_strips<Math, kVectors>(tile);
+  }
   int64_t strip = 0;
   do {
-    multiply_strip<Math, kRows, kVectors>(tile, strip * kTileRows);
+    Strip<Math, kRows, kVectors>(tile, strip * kTileRows).multiply_in_turns(tile);
   } while (kRows == kTileRows && ++strip < tile.strips);
 }
 

@@ -54,6 +54,7 @@ struct Tile {
   int64_t lane_step;   // In bytes. Whole vectors are read at each step.
   int64_t lane_count;  // No more are read from the addend, or stored.
   int64_t steps;
+  int64_t ragged_bytes = 0;  // If not 0, the rows have only this much of their last step.
   float* sums;
   int64_t sum_stride;
   const float* addend;  // May be null, or the sums.

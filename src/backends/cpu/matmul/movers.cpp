@@ -283,7 +283,18 @@ HWY_INLINE void interleave_rows(ConstRows in, int64_t rows, int64_t length, Rows
   const hn::Rebind<Element, DU> narrow;
   for (int64_t r = 0; r < rows; r += kGroup) {
     auto* to = reinterpret_cast<uint32_t*>(out[r / kGroup]);
-    for (int64_t i = 0; i < length; i += kLanes) {
+    int64_t i = 0;
+    if constexpr (kGroup == 2) {
+      const hn::ScalableTag<Element> d;
+      const auto *even = reinterpret_cast<const Element*>(in[r]),
+                 *odd = reinterpret_cast<const Element*>(in[r + 1]);
+      for (const int64_t end = r + 1 < rows ? length : 0; i + 2 * kLanes <= end; i += 2 * kLanes) {
+        const auto a = hn::LoadU(d, even + i), b = hn::LoadU(d, odd + i);
+        hn::StoreU(hn::BitCast(DU(), hn::InterleaveWholeLower(d, a, b)), DU(), to + i);
+        hn::StoreU(hn::BitCast(DU(), hn::InterleaveWholeUpper(d, a, b)), DU(), to + i + kLanes);
+      }
+    }
+    for (; i < length; i += kLanes) {
       auto words = hn::Zero(DU());
       HWY_UNROLL(4)
       for (int g = 0; g < kGroup; ++g) {

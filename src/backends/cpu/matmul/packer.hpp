@@ -52,6 +52,8 @@ class Packer {
   // The block's memory, where that is known.
   Prefetcher prefetcher(const Source& source, const Block& block) const;
 
+  // What a row in place has of its last step, if not all.
+  int64_t ragged_bytes(int64_t depths) const { return (depths & (step_depth_ - 1)) * bits_ >> 3; }
   int64_t steps_of(int64_t depths) const { return (depths + step_depth_ - 1) >> step_shift_; }
 
  private:

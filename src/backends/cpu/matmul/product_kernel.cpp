@@ -96,7 +96,7 @@ class ProductKernel final : public Kernel {
     tail_unit_ = lanes_.factor().panel_stride != 0 ? 1 : 1 << vector_shift_;
     copies_tail_ = b_.lanes.supply == Supply::in_place && b_.spread_words == 1 &&
                    b_.lanes.indices % tail_unit_ != 0;
-    if (b_.rows.supply == Supply::by_block || b_.copies_ragged_rows) {
+    if (b_.rows.supply == Supply::by_block) {
       rows_offset_ = slot_.take(rows_.packed_rows_bytes(b_.rows_per_copy, b_.block_depth));
     }
     if (b_.lanes.supply == Supply::by_block || copies_tail_) {
@@ -263,9 +263,7 @@ class ProductKernel final : public Kernel {
   // `strip` is `offset` rows into the item, which has `rows_left` from there on.
   ConstRows prepare_rows(const Place& place, const Block& strip, int64_t offset,
                          const Frame& frame) const {
-    if (b_.rows.supply == Supply::in_place &&
-        (strip.depths != b_.ragged_depth || !b_.copies_ragged_rows))
-      return rows_.rows_in_place(place.rows, strip);
+    if (b_.rows.supply == Supply::in_place) return rows_.rows_in_place(place.rows, strip);
     if (b_.rows.supply == Supply::up_front) return shared_rows(frame, strip);
     const Rows copy = rows_.packed_rows(frame.slot + rows_offset_, strip.depths);
     const int64_t within = b_.rows_per_copy == kTileRows ? 0 : offset % b_.rows_per_copy;
@@ -279,8 +277,8 @@ class ProductKernel final : public Kernel {
 
   // A strip of one or two rows would wait for its own sums, so it takes two from the one before.
   int64_t strip_height(int64_t rows_left) const {
-    const bool evens = b_.spread_words == 1 && b_.rows.supply != Supply::by_block &&
-                       !b_.copies_ragged_rows && rows_left <= kTileRows + 2;
+    const bool evens =
+        b_.spread_words == 1 && b_.rows.supply != Supply::by_block && rows_left <= kTileRows + 2;
     return rows_left <= kTileRows ? rows_left : evens ? kTileRows - 2 : kTileRows;
   }
 
@@ -322,6 +320,7 @@ class ProductKernel final : public Kernel {
     const ReadyLanes lanes = prepare_lanes(place, block, frame);
     const bool last = block.depth + block.depths == depth_;
     tile.steps = rows_.steps_of(block.depths);
+    tile.ragged_bytes = b_.rows.supply == Supply::in_place ? rows_.ragged_bytes(block.depths) : 0;
     tile.steps_per_turn = b_.steps_per_turn;
     if (const Dims& offsets = rows_.factor().segment_offsets; !offsets.empty())
       tile.segment_offsets = offsets.data();
@@ -342,10 +341,12 @@ class ProductKernel final : public Kernel {
     }
 
     // What a call stores is prefetched just before it, which works for a few lines only.
-    constexpr int64_t kStreamedSums = 512;
+    // The tiles of a wide strip come back to the same rows, while those are in L1.
+    constexpr int64_t kStreamedSums = 512, kWideStrips = 8;
     const int64_t most_strips = !b_.joins_strips    ? 1
                                 : streams.count > 0 ? kStreamedSums / kTileRows / lanes.words
-                                                    : item.rows;
+                                : lanes.words > tile_lanes_ ? kWideStrips
+                                                            : item.rows;
     // Rows [located, even_end) are as far apart as those that were last located.
     int64_t located = 0, even_end = b_.run_steps > 0 ? 0 : item.rows;
     for (int64_t start = 0, next_prefetch = 0; start < item.rows; start += b_.rows_per_band) {

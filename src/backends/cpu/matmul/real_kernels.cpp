@@ -5,6 +5,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "backends/cpu/kernels/convert-inl.hpp"
 #include "backends/cpu/matmul/micro_kernel-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -22,6 +23,7 @@ struct Singles : WordLoads<kSpread> {
 
 template <Spread kSpread>
 struct Pairs : Singles<kSpread> {
+  static constexpr bool kPacksWords = true;
   static HWY_INLINE Words add_product(Words row, Words lanes, Words sum) {
     const Floats d;
     const hn::Repartition<hwy::bfloat16_t, Floats> halves;
@@ -36,16 +38,12 @@ struct Pairs : Singles<kSpread> {
   }
 };
 
-template <class Half>
-HWY_INLINE Words widen(const std::byte* at) {
-  const hn::Rebind<Half, Floats> halves;
-  return hn::PromoteTo(Floats(), hn::LoadU(halves, reinterpret_cast<const Half*>(at)));
-}
+using cpu::HWY_NAMESPACE::LoadF32;
 
-template <class Half>
+template <DType kHalf>
 struct HalfLanes : Singles<Spread::one> {
-  static constexpr int kLaneBytes = sizeof(Half);
-  static HWY_INLINE Words load_lanes(const std::byte* at, int) { return widen<Half>(at); }
+  static constexpr int kLaneBytes = sizeof(uint16_t);
+  static HWY_INLINE Words load_lanes(const std::byte* at, int) { return LoadF32<kHalf>(at); }
 };
 
 struct PairLanes : Singles<Spread::one> {
@@ -57,10 +55,10 @@ struct PairLanes : Singles<Spread::one> {
   }
 };
 
-template <class Half>
+template <DType kHalf>
 struct HalfRows : Singles<Spread::vector> {
-  static constexpr int kRowStepBytes = kLanes * sizeof(Half);
-  static HWY_INLINE Words load_row(const std::byte* at) { return widen<Half>(at); }
+  static constexpr int kRowStepBytes = kLanes * sizeof(uint16_t);
+  static HWY_INLINE Words load_row(const std::byte* at) { return LoadF32<kHalf>(at); }
 };
 
 }  // namespace
@@ -72,15 +70,15 @@ const MicroKernels& target_real_kernels(Arithmetic arithmetic, Spread spread) {
     case Arithmetic::bf16_pairs:
       return kernels_of<Pairs>(spread);
     case Arithmetic::f16_lanes:
-      return kernels_of<HalfLanes<hwy::float16_t>>();
+      return kernels_of<HalfLanes<DType::f16>>();
     case Arithmetic::bf16_lanes:
-      return kernels_of<HalfLanes<hwy::bfloat16_t>>();
+      return kernels_of<HalfLanes<DType::bf16>>();
     case Arithmetic::bf16_pair_lanes:
       return kernels_of<PairLanes>();
     case Arithmetic::f16_rows:
-      return kernels_of<HalfRows<hwy::float16_t>>();
+      return kernels_of<HalfRows<DType::f16>>();
     case Arithmetic::bf16_rows:
-      return kernels_of<HalfRows<hwy::bfloat16_t>>();
+      return kernels_of<HalfRows<DType::bf16>>();
     default:
       return kernels_of<Singles>(spread);
   }

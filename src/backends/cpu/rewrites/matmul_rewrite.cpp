@@ -13,14 +13,18 @@ Expr as_f32(Expr x) { return cast(x, DType::f32); }
 
 // Each result is summed by one task, so a product with few results and long sums is cut along its
 // depth into a batch. The cut depends on shapes alone.
-std::optional<Expr> multiply_in_parts(Expr a, Expr b, ir::MatMul op, const Dims& shape) {
+std::optional<Expr> multiply_in_parts(Expr a, Expr b, ir::MatMul op, const Dims& shape,
+                                      Facts& facts) {
   constexpr int64_t kMostResults = 4096, kLeastDepth = 512, kMostParts = 32, kLeastWork = 1 << 17;
   const int64_t depth = a.extent(-1), results = element_count(shape);
+  if (results > kMostResults || a.rank() >= kMaxRank) return std::nullopt;
   const int64_t parts = std::min({kMostParts, depth / kLeastDepth, results * depth / kLeastWork});
-  if (results > kMostResults || std::max(a.extent(-2), b.extent(-1)) > depth / 16 || parts < 2 ||
-      a.rank() >= kMaxRank) {
+  // A few rows read a K x N matrix fastest in whole rows, and an N x K one too.
+  const int64_t thin_side =
+      facts.inner_axis(b) == b.rank() - 1 ? depth / 4 : std::min<int64_t>(depth / 16, 64);
+  if (parts < 2 ||
+      std::max(a.extent(-2), b.extent(-1)) > (a.extent(-2) <= 8 ? thin_side : depth / 16))
     return std::nullopt;
-  }
   const int axis = a.rank() - 2;
   const int64_t each = depth / parts / 64 * 64, whole = parts * each;
   const auto split = [&](Expr x, int along) {
@@ -45,7 +49,8 @@ std::optional<Expr> multiply_in_a_loop(Expr a, Expr b, Facts& facts) {
   constexpr int64_t kShortDepth = 256, kManyColumns = 512;
   const int last = a.rank() - 1;
   if (a.extent(-1) > kShortDepth) return std::nullopt;
-  if (b.extent(-1) == 1 && unbroadcast(a) == a)
+  const bool fills_tiles = a.extent(-1) >= 64 && a.extent(-2) >= 20;
+  if (b.extent(-1) == 1 && unbroadcast(a) == a && !fills_tiles)
     return reduce(Fn::add, as_f32(a) * as_f32(swap_axes(b, -1, -2)), axis_bit(last));
   if (a.extent(-2) == 1 && b.extent(-1) >= kManyColumns && unbroadcast(b) == b &&
       !facts.is_constant(b) && facts.inner_axis(b) == last - 1) {
@@ -59,7 +64,7 @@ Expr multiply(Expr a, Expr b, ir::MatMul op, const Dims& shape, Facts& facts) {
     if (const std::optional<Expr> sum = multiply_in_a_loop(a, b, facts)) return *sum;
   }
   if (!facts.is_constant(b)) {
-    if (const std::optional<Expr> sum = multiply_in_parts(a, b, op, shape)) return *sum;
+    if (const std::optional<Expr> sum = multiply_in_parts(a, b, op, shape, facts)) return *sum;
   }
   b = packed_if_constant(b, a.dtype(), op, facts);
   return make(op, {a, b}, DType::f32, shape);
