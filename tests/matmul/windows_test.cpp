@@ -2,9 +2,8 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <cmath>
 
-#include "base/axis_orders.hpp"
 #include "base/error.hpp"
-#include "matmul/draws.hpp"
+#include "matmul/sliding.hpp"
 #include "support/scale.hpp"
 #include "threading/runtimes.hpp"
 
@@ -12,51 +11,6 @@ namespace plait::testing {
 namespace {
 
 using ir::Expr;
-using Direction = ir::Conv::Direction;
-
-// A window with the shapes that go with it.
-struct Sliding {
-  ir::Window window;
-  Dims kernel, x, y, w;
-  int64_t groups = 1;
-
-  Sliding(Draws& draws, int64_t inputs, int64_t outputs, int64_t group_count)
-      : groups(group_count) {
-    const int64_t axes = draws.pick({1, 2, 2, 2, 3}), batch = draws.between(1, 3);
-    x = {batch, inputs * groups}, y = {batch, outputs * groups}, w = {outputs * groups, inputs};
-    const bool pointwise = draws.chance(5), unit_strides = draws.chance(2);
-    for (int64_t axis = 0; axis < axes; ++axis) {
-      const int64_t taps = pointwise ? 1 : draws.between(1, 4),
-                    stride = unit_strides ? 1 : draws.between(1, 3);
-      const int64_t dilation = draws.chance(5) ? 2 : 1, reach = (taps - 1) * dilation + 1;
-      add_axis(reach + draws.between(0, axes == 1   ? 150
-                                        : axes == 2 ? 20
-                                                    : 5),
-               taps, stride, draws.between(0, taps / 2), dilation);
-    }
-  }
-  // With no spatial axes yet.
-  Sliding(int64_t inputs, int64_t outputs) : x{1, inputs}, y{1, outputs}, w{outputs, inputs} {}
-  // A square image and kernel, with the padding that keeps the size at stride 1.
-  Sliding(int64_t inputs, int64_t outputs, int64_t size, int64_t taps, int64_t stride = 1)
-      : Sliding(inputs, outputs) {
-    for (int axis = 0; axis < 2; ++axis) add_axis(size, taps, stride, taps / 2, 1);
-  }
-
-  void add_axis(int64_t extent, int64_t taps, int64_t stride, int64_t pad, int64_t dilation) {
-    kernel.push_back(taps), w.push_back(taps), x.push_back(extent);
-    y.push_back((extent + 2 * pad - (taps - 1) * dilation - 1) / stride + 1);
-    window.strides.push_back(stride), window.dilations.push_back(dilation);
-    window.pads_begin.push_back(pad), window.pads_end.push_back(pad);
-  }
-
-  Expr convolve(Direction direction, Expr first, Expr second) const {
-    const Dims& shape = direction == Direction::forward         ? y
-                        : direction == Direction::backward_data ? x
-                                                                : w;
-    return make(ir::Conv{direction, window, groups}, {first, second}, DType::f32, shape);
-  }
-};
 
 // Its adjoint is left to oneDNN.
 Sliding strided_and_dilated() {
@@ -69,13 +23,6 @@ Sliding draw_convolution(Draws& draws) {
   if (draws.chance(5)) return {draws, 1, 1, draws.pick({3, 16, 40})};
   const int64_t inputs = draws.pick({1, 3, 8, 16, 21}), outputs = draws.pick({2, 5, 16, 70});
   return {draws, inputs, outputs, draws.pick({1, 1, 2})};
-}
-
-Dims image_strides(Draws& draws, const Dims& shape, bool channels_last) {
-  Dims order = axis_order(dense_strides(shape));
-  std::iota(order.begin(), order.end(), 0);
-  if (channels_last) std::rotate(order.begin() + 1, order.begin() + 2, order.end());
-  return draws.strides(shape, order);
 }
 
 Expr per_channel(Draws& draws, ir::Graph& graph, int64_t channels) {
@@ -196,20 +143,14 @@ TEST_CASE("windows on a wide image of few channels are read in place") {
   }
 }
 
-TEST_CASE("depthwise windows that hang over the edges of narrow images match the reference") {
-  for (int seed = 0; seed < case_count(60); ++seed) {
-    CAPTURE(seed);
-    Draws draws(seed);
-    const int64_t channels = draws.pick({8, 40, 70});
-    Sliding s(channels, channels, draws.between(4, 24), draws.pick({3, 5, 7}), draws.between(1, 2));
-    s.groups = channels, s.w[1] = 1;
-    ir::Graph graph;
-    const Expr x = add_input(graph, s.x, draws.pick({DType::f32, DType::bf16}),
-                             image_strides(draws, s.x, seed % 2 == 0));
-    add_output(s.convolve(Direction::forward, x, draws.input_or_constant(graph, s.w, x.dtype())),
-               image_strides(draws, s.y, seed % 2 == 0));
-    CHECK(runs_kernel(check_against_reference(graph, 1e-5, draws.options()), "depthwise"));
-  }
+TEST_CASE("strided windows of one pixel are read in place along long lines") {
+  Sliding s(8, 8);
+  for (const int64_t extent : {5, 131}) s.add_axis(extent, 1, 2, 0, 1);
+  ir::Graph graph;
+  const Expr x = add_input(graph, s.x, DType::f32, dense_strides(s.x, image_order(4, true)));
+  add_output(s.convolve(Direction::forward, x, add_input(graph, s.w)),
+             dense_strides(s.y, image_order(4, true)));
+  CHECK(runs_kernel(check_against_reference(graph), "66 rows in place"));
 }
 
 TEST_CASE("changing weights in another order are packed on each run") {
@@ -334,36 +275,6 @@ TEST_CASE("a runtime's failure inside a oneDNN primitive reaches the caller") {
   const Tensors inputs = random_inputs(graph);
   CHECK_THROWS_AS(run(plan, inputs, failing), Error);
   CHECK(difference(run(plan, inputs), run_reference(graph, inputs), 1e-5).empty());
-}
-
-TEST_CASE("pooling, forward and backward, matches the reference") {
-  using Kind = ir::Pool::Kind;
-  for (int seed = 0; seed < case_count(200); ++seed) {
-    CAPTURE(seed);
-    Draws draws(seed);
-    Sliding s = seed % 20 == 0 ? Sliding(17, 17, 130, 3, 2)
-                               : Sliding(draws, 1, 1, draws.pick({1, 5, 16, 85, 130}));
-    // A last window that overhangs the padding, as rounding up gives.
-    if (s.y.back() * s.window.strides.back() < s.x.back() && draws.chance(2)) ++s.y.back();
-    const ir::Pool op{
-        draws.pick({Kind::max, Kind::average_with_padding, Kind::average_without_padding}),
-        draws.chance(2), s.kernel, s.window};
-    const DType dtype = draws.pick({DType::f32, DType::f32, DType::bf16});
-    const bool channels_last = draws.chance(2);
-    ir::Graph graph;
-    const auto image = [&](const Dims& shape) {
-      return add_input(graph, shape, dtype, image_strides(draws, shape, channels_last));
-    };
-    std::vector<Expr> args = {image(op.backward ? s.y : s.x)};
-    if (op.backward && op.kind == Kind::max) args.push_back(image(s.x));
-    const Expr y = draws.epilogue(make(op, args, DType::f32, op.backward ? s.x : s.y), 1);
-    add_output(y, image_strides(draws, y.shape(), channels_last));
-    Tensors inputs = random_inputs(graph, seed);
-    Tensor& last = inputs[args.size() - 1];
-    last.set(draws.between(0, last.size() - 1), draws.pick<double>({NAN, -INFINITY, 0}));
-    CAPTURE(s.x, s.kernel, s.y, op.backward, op.kind);
-    check_against_reference(graph, 1e-5, draws.options(), inputs);
-  }
 }
 
 }  // namespace plait::testing

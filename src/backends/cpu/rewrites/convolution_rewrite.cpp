@@ -8,6 +8,7 @@
 #include "backends/cpu/rewrites/product_rewrites.hpp"
 #include "backends/cpu/rewrites/weight_packing.hpp"
 #include "backends/cpu/windows/geometry.hpp"
+#include "base/axis_orders.hpp"
 
 namespace plait::cpu {
 namespace {
@@ -67,8 +68,9 @@ class Rewrite {
     // Reordering the taps for a channels-last image takes a copy of the weights in any case.
     const bool reorders = op_.channels_last && facts_.inner_axis(w_.codes) >= 2 &&
                           w_.codes.dtype() == DType::f32 && outputs % matmul::kPanelLanes == 0;
-    packs_each_run_ = !constant && overlaps && wide && bits_of(w_.codes.dtype()) >= 8 &&
-                      (reorders || pixels() >= kPixelsThatRepayPacking);
+    packs_each_run_ =
+        !constant && overlaps && wide && bits_of(w_.codes.dtype()) >= 8 &&
+        (reorders || pixels() >= kPixelsThatRepayPacking || has_costly_lines(outputs));
     turns_image_ = overlaps && (op_.channels_last || (constant && wide) || packs_each_run_);
     const Expr sum = depthwise          ? as_depthwise()
                      : suits_winograd() ? as_winograd()
@@ -80,6 +82,13 @@ class Rewrite {
 
  private:
   int64_t pixels() const { return element_count(conv_.shape()) / conv_.extent(1); }
+
+  // Strided windows are gathered from a planar image a line at a time, however short that is.
+  bool has_costly_lines(int64_t outputs) const {
+    constexpr int64_t kOutputsPackedPerLine = 12;
+    return op_.window.strides.back() > 1 && w_.codes.dtype() == DType::f32 &&
+           conv_.extent(-1) > 0 && pixels() / conv_.extent(-1) * kOutputsPackedPerLine >= outputs;
+  }
 
   // oneDNN reads the windows of a large image in place. Copying them out costs more than its own
   // change of layout, unless each is multiplied by many outputs.
@@ -164,7 +173,7 @@ class Rewrite {
   // more to repay transforming them on each run.
   bool suits_winograd() {
     constexpr int64_t kLeastChannels = 32;
-    const int64_t least_pixels = facts_.is_constant(w_.codes) ? 36 : 280;
+    const int64_t least_pixels = facts_.is_constant(w_.codes) ? 36 : 200;
     const Dims ones = {1, 1};
     const int64_t inputs = w_.codes.extent(1), outputs = w_.codes.extent(0);
     return op_.kernel == Dims{3, 3} && op_.window.strides == ones && op_.window.dilations == ones &&
@@ -224,11 +233,7 @@ class Rewrite {
   Expr padded_channels_last(Expr image, int64_t spare) {
     const int rank = image.rank(), width = rank - 2;
     const int64_t channels = image.extent(1);
-    Dims order(rank), inverse(rank);
-    for (int axis = 0; axis < rank; ++axis) {
-      order[axis] = axis == 0 ? 0 : axis % (rank - 1) + 1;
-      inverse[order[axis]] = axis;
-    }
+    const Dims order = image_order(rank, true);
     // Whole rows of pixels are copied much faster than a few channels at a time.
     Dims shape = permuted(image.shape(), order), rows(shape.begin(), shape.end() - 1);
     rows.back() *= channels;
@@ -246,7 +251,7 @@ class Rewrite {
       shape[axis] += before + after;
       window.pads_end[i] = 0;
     }
-    return transpose(reshape(image, shape), inverse);
+    return transpose(reshape(image, shape), inverse_order(order));
   }
 
   Expr as_product() {

@@ -119,8 +119,12 @@ matmul::Product product_of_convolution(const KernelRequest& request) {
   const Geometry geometry =
       geometry_of(op.window, op.kernel, step.inputs[0].shape, step.outputs[0].shape);
   const Operand image = with_three_axes(step.inputs[0]);
-  // Planar images are worth keeping apart, to be read in place.
-  int outer_axes = has_segments(op) ? kPixelAxes - 1 : pointwise_outer_axes(image, geometry) == 1;
+  // Planar images are worth keeping apart, to be read in place, and so are long lines of pixels.
+  constexpr int64_t kLongLine = 48, kFewChannels = 32;
+  const int pointwise = pointwise_outer_axes(image, geometry).value_or(0);
+  const bool by_lines = image.strides[1] == 1 && image.shape[1] < kFewChannels &&
+                        geometry[kWidth].outputs >= kLongLine;
+  int outer_axes = has_segments(op) ? kPixelAxes - 1 : pointwise == 1 || by_lines ? pointwise : 0;
   for (Operand* operand : like_output) {
     *operand = with_three_axes(*operand);
     outer_axes = std::max(outer_axes, count_outer_axes(*operand));

@@ -26,10 +26,13 @@ struct Range {
 
 // Those i below `count` for which start + i * step lies in `bounds`.
 inline Range steps_within(int64_t start, int64_t step, int64_t count, const Range& bounds) {
-  const int64_t first = start >= bounds.begin ? 0 : ceil_div(bounds.begin - start, step);
+  const auto steps_to = [&](int64_t bound) {
+    return step == 1 ? bound - start : ceil_div(bound - start, step);
+  };
+  const int64_t first = start >= bounds.begin ? 0 : steps_to(bounds.begin);
   const int64_t end = start + (count - 1) * step < bounds.end ? count
                       : start >= bounds.end                   ? 0
-                                                              : ceil_div(bounds.end - start, step);
+                                                              : steps_to(bounds.end);
   return Range{first, end}.within({0, count});
 }
 
@@ -37,6 +40,7 @@ struct Axis {
   int64_t inputs = 1, outputs = 1, kernel = 1, stride = 1, dilation = 1, pad_begin = 0, pad_end = 0;
 
   int64_t reach() const { return (kernel - 1) * dilation + 1; }
+  int64_t reach_of(int64_t windows) const { return (windows - 1) * stride + reach(); }
   int64_t input_at(int64_t output, int64_t tap) const {
     return output * stride - pad_begin + tap * dilation;
   }
@@ -82,5 +86,8 @@ inline Operand with_three_axes(Operand image) {
   image.strides.insert(image.strides.begin() + 2, missing, 0);
   return image;
 }
+
+// Of [N, C, D, H, W].
+inline bool is_planar(const Operand& image) { return image.shape[1] == 1 || image.strides[1] != 1; }
 
 }  // namespace plait::cpu::windows

@@ -7,13 +7,12 @@ namespace plait::cpu::windows {
 ImageStager::ImageStager(Operand image, Isa isa)
     : image_(std::move(image)),
       movers_(matmul::movers_of(isa)),
-      widen_(movers_.reader(image_.dtype, DType::f32)),
-      planar_(image_.shape[1] == 1 || image_.strides[1] != 1) {}
+      widen_(movers_.reader(image_.dtype, DType::f32)) {}
 
 Pixels ImageStager::in_place(BufferTable buffers, const Box& box) const {
   const Dims& strides = image_.strides;
   return {reinterpret_cast<float*>(buffers[image_.buffer]),
-          image_.offset + box.n * strides[0] + box.channels.begin,
+          image_.offset + box.n * strides[0] + box.channels.begin * strides[1],
           {strides[2], strides[3], strides[4]}};
 }
 
@@ -52,7 +51,7 @@ Pixels ImageStager::copy(BufferTable buffers, const Box& box, float* to, int64_t
       const int64_t count = rows_at_once * columns.size();
       const matmul::Rows out{reinterpret_cast<std::byte*>(to + pixels.offset(d, h, columns.begin)),
                              pixel_step * int64_t{sizeof(float)}};
-      if (planar_) {
+      if (is_planar(image_)) {
         copy_planar(base, first, count, box.channels.size(), out);
       } else {
         widen_({base, first, strides[4], 1, count, box.channels.size()}, out);

@@ -35,10 +35,6 @@ class ImageStager {
   // `image` is [N, C, D, H, W].
   ImageStager(Operand image, Isa isa);
 
-  bool is_planar() const { return planar_; }
-  // Whether in_place() can be used.
-  bool is_ready() const { return !planar_ && image_.dtype <= DType::bf16; }
-
   // Its `data` points to elements of the image's own type.
   Pixels in_place(BufferTable buffers, const Box& box) const;
   Pixels copy(BufferTable buffers, const Box& box, float* to, int64_t pixel_step) const;
@@ -50,7 +46,6 @@ class ImageStager {
   Operand image_;
   const matmul::Movers& movers_;
   matmul::ReadRuns widen_;
-  bool planar_;
 };
 
 }  // namespace plait::cpu::windows

@@ -1,87 +1,53 @@
-// Cuts a stencil's result into boxes. A backward box takes in every window that touches it, so no
-// two items write to one place.
+// Runs a stencil box by box. A backward box takes in every window that touches it, so no two items
+// write to one place.
 #include "backends/cpu/windows/stencil.hpp"
 
 #include "backends/cpu/kernels/tile_program.hpp"
 #include "backends/cpu/matmul/matmul.hpp"
 #include "backends/cpu/windows/image_stager.hpp"
-#include "backends/cpu/windows/stencil_lines.hpp"
+#include "backends/cpu/windows/stencil_cut.hpp"
 
 namespace plait::cpu::windows {
 namespace {
 
-constexpr int64_t kChannelUnit = 16;  // Whole vectors on every target.
-constexpr int64_t kStagedBytes = 384 << 10, kLineBytes = 32 << 10;
-constexpr double kLeastItemNanoseconds = 3000;
-
-struct Description {
-  Stencil stencil;
-  Geometry geometry;
-  bool counts_padding = false;
-  const char* name;
-};
-
-Description describe(const Step& step) {
-  const ir::Op& op = std::get<Call>(step.work).op;
-  const Dims &first = step.inputs[0].shape, &result = step.outputs[0].shape;
-  if (const auto* conv = std::get_if<ir::Conv>(&op)) {
-    return {Stencil::weighted, geometry_of(conv->window, conv->kernel, first, result), false,
-            "depthwise convolution"};
-  }
-  const auto& pool = std::get<ir::Pool>(op);
-  const bool maximum = pool.kind == ir::Pool::Kind::max,
-             padding = pool.kind == ir::Pool::Kind::average_with_padding;
-  if (pool.backward) {
-    return {maximum ? Stencil::maximum_backward : Stencil::average_backward,
-            geometry_of(pool.window, pool.kernel, result, first), padding, "pooling backward"};
-  }
-  return {maximum ? Stencil::maximum : Stencil::average,
-          geometry_of(pool.window, pool.kernel, first, result), padding, "pooling"};
-}
-
-class StencilKernel final : public Kernel {
+class StencilKernel final : public Kernel, StencilCut {
  public:
-  StencilKernel(const KernelRequest& request, const Description& description)
-      : stencil_(description.stencil),
-        geometry_(description.geometry),
-        counts_padding_(description.counts_padding),
-        backward_(stencil_ == Stencil::maximum_backward || stencil_ == Stencil::average_backward),
-        output_(with_three_axes(request.step.outputs[0])),
-        first_(with_three_axes(request.step.inputs[0]), request.options.isa) {
+  explicit StencilKernel(const KernelRequest& request)
+      : StencilCut(request.step, request.options.isa, request.options.nthr),
+        stager_(first, request.options.isa),
+        in_place_(!backward && !stages_image()) {
     const Step& step = request.step;
     const Isa isa = request.options.isa;
-    // A few channels are read in place by the narrower vectors of an older instruction set.
-    Isa line_isa = isa;
-    const int64_t channels = output_.shape[1];
-    if (!backward_ && first_.is_ready() && channels >= 4 && channels < kChannelUnit) {
-      line_isa = std::min(isa, channels >= 8 ? Isa::avx2 : Isa::baseline);
-      vector_lanes_ = matmul::registers_of(line_isa).vector_lanes;
-    }
-    if (stencil_ == Stencil::maximum_backward)
+    if (stencil == Stencil::maximum_backward)
       forward_input_.emplace(with_three_axes(step.inputs[1]), isa);
-    if (stencil_ == Stencil::weighted) weights_ = step.inputs[1];
-    const matmul::Machine machine = matmul::machine_of(request);
-    const double nanoseconds = choose_boxes(machine.nthr);
+    if (stencil == Stencil::weighted) weights_ = step.inputs[1];
 
     Epilogue epilogue = matmul::epilogue_or_store(std::get<Call>(step.work).epilogue);
     for (Operand& input : epilogue.inputs) input = with_three_axes(input);
-    choose_lines_per_store(epilogue);
-    program_.emplace(epilogue.program, epilogue.inputs, &output_, 2 + kWidth, 1, channel_block_,
-                     isa);
+    lines_per_store_ = lines_per_store(epilogue);
+    constexpr int kColumnAxis = 2 + kWidth;
+    const int lane_axis = by_planes ? kColumnAxis : 1;
+    program_.emplace(epilogue.program, epilogue.inputs, &output,
+                     by_planes ? kColumnAxis - 1 : kColumnAxis, lane_axis,
+                     by_planes ? extents[kWidth] : channel_block, isa);
     Carver slot(needs_.slot_bytes);
     scratch_offset_ = slot.take(program_->scratch_bytes());
     values_offset_ = slot.take(values_bytes() * lines_per_store_);
     image_offset_ = slot.take(stages_image() ? image_bytes() : 0);
-    gradient_offset_ = slot.take(backward_ ? image_bytes() : 0);
-    writes_output_ = !backward_ && !std::get<Call>(step.work).epilogue &&
-                     (output_.dtype == DType::f32 || output_.dtype == DType::bf16) &&
-                     output_.strides[1] == 1 && blocks_fill_a_vector();
-    const bool in_place = !backward_ && !stages_image();
-    const int64_t uncached_elements = machine.follows_streams ? 1 << 21 : 1 << 18;
-    streams_image_ = in_place && channel_block_ >= output_.shape[1] &&
-                     element_count(step.inputs[0].shape) >= uncached_elements;
-    run_line_ = stencil_line_of(stencil_, in_place ? step.inputs[0].dtype : DType::f32, line_isa);
-    needs_.name = description.name;
+    gradient_offset_ = slot.take(backward ? image_bytes() : 0);
+    buffer_offset_ = slot.take(buffer_bytes());
+    writes_output_ = !backward && !std::get<Call>(step.work).epilogue &&
+                     output.dtype <= DType::bf16 && output.strides[lane_axis] == 1 &&
+                     blocks_fill_a_vector();
+    const int64_t uncached_elements =
+        matmul::machine_of(request).follows_streams ? 1 << 21 : 1 << 18;
+    streams_image_ = in_place_ && (by_planes || channel_block >= output.shape[1]) &&
+                     element_count(first.shape) >= uncached_elements;
+    const DType image = in_place_ ? first.dtype : DType::f32;
+    run_line_ = backward    ? backward_line_of(stencil, isa)
+                : separable ? separable_line_of(stencil, image, isa)
+                            : sliding_line_of(image, line_isa);
+    needs_.name = weights_ ? "depthwise convolution" : backward ? "pooling backward" : "pooling";
     needs_.phases = {{item_count(), nanoseconds}};
   }
 
@@ -93,98 +59,15 @@ class StencilKernel final : public Kernel {
       return Range{begin, std::min(extent, begin + part)};
     };
     // Consecutive items go on through memory.
-    if (!first_.is_planar()) box.channels = next_range(output_.shape[1], channel_block_);
+    if (!is_planar(first)) box.channels = next_range(output.shape[1], channel_block);
     for (int axis = kAxes - 1; axis >= 0; --axis)
-      box.along[axis] = next_range(output_.shape[2 + axis], extents_[axis]);
-    if (first_.is_planar()) box.channels = next_range(output_.shape[1], channel_block_);
+      box.along[axis] = next_range(output.shape[2 + axis], extents[axis]);
+    if (is_planar(first)) box.channels = next_range(output.shape[1], channel_block);
     box.n = item;
-    backward_ ? run_backward(box, frame) : run_forward(box, frame);
+    backward ? run_backward(box, frame) : run_forward(box, frame);
   }
 
  private:
-  bool blocks_fill_a_vector() const {
-    return (output_.shape[1] - 1) % channel_block_ + 1 >= vector_lanes_;
-  }
-  bool stages_image() const {
-    return backward_ ? forward_input_.has_value() : !first_.is_ready() || !blocks_fill_a_vector();
-  }
-
-  bool spans_width() const {
-    const Axis& width = geometry_[kWidth];
-    return !backward_ && extents_[kWidth] == width.outputs && width.stride <= kChannelUnit;
-  }
-
-  int64_t item_count() const {
-    int64_t items = output_.shape[0] * ceil_div(output_.shape[1], channel_block_);
-    for (int axis = 0; axis < kAxes; ++axis)
-      items *= ceil_div(output_.shape[2 + axis], extents_[axis]);
-    return items;
-  }
-  int64_t most_windows(int i) const {
-    const Axis& axis = geometry_[i];
-    return backward_ ? std::min(axis.outputs, (extents_[i] + axis.reach() - 2) / axis.stride + 1)
-                     : extents_[i];
-  }
-  int64_t image_bytes() const {
-    int64_t bytes = channel_block_ * sizeof(float);
-    for (int i = 0; i < kAxes; ++i) {
-      const Axis& axis = geometry_[i];
-      bytes *=
-          i == kWidth && spans_width()
-              ? axis.inputs
-              : std::min(axis.inputs, backward_ ? extents_[i] + 2 * axis.reach() - 2
-                                                : (extents_[i] - 1) * axis.stride + axis.reach());
-    }
-    return bytes;
-  }
-  int64_t values_bytes() const {
-    return most_windows(kWidth) * channel_block_ * sizeof(float) *
-           (backward_ ? most_windows(0) * most_windows(1) : 1);
-  }
-
-  // Returns a rough time for the whole.
-  double choose_boxes(int nthr) {
-    const int64_t channels = round_up(output_.shape[1], kChannelUnit);
-    double taps = 1, windows = 1, pixels = 1;
-    for (int i = 0; i < kAxes; ++i) {
-      extents_[i] = output_.shape[2 + i];
-      taps *= std::min(geometry_[i].kernel, geometry_[i].inputs), windows *= geometry_[i].outputs,
-          pixels *= geometry_[i].inputs;
-    }
-    const bool short_lines = extents_[kWidth] <= kChannelUnit;
-    channel_block_ = std::min(
-        channels, first_.is_planar()
-                      ? (short_lines ? 64 : kChannelUnit)
-                      : round_up(ceil_div(channels, ceil_div(channels, 256)), kChannelUnit));
-    const double nanoseconds = 1.0 * output_.shape[0] * channels / kChannelUnit *
-                               (windows * taps * (backward_ ? 1 : 0.4) + pixels * 2);
-    const double wanted_items =
-        nthr == 1 ? 1 : std::min(4.0 * nthr, nanoseconds / kLeastItemNanoseconds);
-    while (true) {
-      const int64_t staged = image_bytes() * (stages_image() + backward_) + values_bytes();
-      const bool long_line = !backward_ && values_bytes() > kLineBytes;
-      if (!long_line && staged <= kStagedBytes && item_count() >= wanted_items) break;
-      // Long rows read memory best, so the width is cut last.
-      int axis = extents_[0] > 1 && extents_[0] >= extents_[1] ? 0 : 1;
-      if (long_line || extents_[axis] == 1 || extents_[kWidth] > 32 * extents_[axis]) axis = kWidth;
-      if (extents_[axis] == 1) break;
-      extents_[axis] = ceil_div(extents_[axis], 2);
-    }
-    return nanoseconds;
-  }
-
-  // Short lines go to the epilogue several at a time, if they lie end to end in all its operands.
-  void choose_lines_per_store(const Epilogue& epilogue) {
-    const int64_t width = output_.shape.back();
-    const auto continues = [&](const Operand& operand) {
-      return operand.strides[3] == width * operand.strides[4];
-    };
-    if (!backward_ && width > 1 && extents_[kWidth] == width && continues(output_) &&
-        std::ranges::all_of(epilogue.inputs, continues)) {
-      lines_per_store_ = std::clamp<int64_t>(kLineBytes / 2 / values_bytes(), 1, extents_[1]);
-    }
-  }
-
   float* in_slot(const Frame& frame, int64_t offset) const {
     return reinterpret_cast<float*>(frame.slot + offset);
   }
@@ -193,7 +76,7 @@ class StencilKernel final : public Kernel {
   template <class ValuesOf, class Finish>
   void run_lines(const Box& windows, const Pixels& image, float* gradient, const Frame& frame,
                  const ValuesOf& values_of, const Finish& finish) const {
-    const auto& [depth, height, width] = geometry_;
+    const auto& [depth, height, width] = geometry;
     StencilLine line{.width = width,
                      .interior = width.interior(),
                      .windows = windows.along[kWidth],
@@ -203,9 +86,11 @@ class StencilKernel final : public Kernel {
                      .pixel_step = image.steps[2],
                      .plane_step = depth.dilation * image.steps[0],
                      .row_step = height.dilation * image.steps[1],
-                     .counts_padding = counts_padding_,
-                     .value_step = writes_output_ ? output_.strides.back() : channel_block_,
-                     .narrow_values = writes_output_ && output_.dtype == DType::bf16};
+                     .counts_padding = counts_padding,
+                     .value_step = writes_output_ ? output.strides.back() : channel_block,
+                     .narrow_values = writes_output_ && output.dtype == DType::bf16,
+                     .buffer = in_slot(frame, buffer_offset_),
+                     .buffered_windows = buffered_windows};
     if (streams_image_) line.new_rows = std::min(height.stride, height.kernel);
     if (weights_) {
       line.tap_step = weights_->strides[0];
@@ -218,7 +103,7 @@ class StencilKernel final : public Kernel {
         line.planes = planes.size(), line.rows = rows.size();
         line.origin =
             image.offset(depth.input_at(d, planes.begin), height.input_at(h, rows.begin), 0);
-        line.counted_rows = counts_padding_
+        line.counted_rows = counts_padding
                                 ? depth.padded_taps_of(d).size() * height.padded_taps_of(h).size()
                                 : line.planes * line.rows;
         if (weights_ && line.planes * line.rows > 0) {
@@ -237,30 +122,34 @@ class StencilKernel final : public Kernel {
   void store_lines(const Box& box, int64_t d, int64_t h, int64_t lines, float* values,
                    const Frame& frame) const {
     const int64_t origin[] = {box.n, box.channels.begin, d, h, box.along[kWidth].begin};
-    program_->run(frame.buffers, origin, values, channel_block_, lines * box.along[kWidth].size(),
-                  box.channels.size(), frame.slot + scratch_offset_);
+    const int64_t width = box.along[kWidth].size();
+    std::byte* scratch = frame.slot + scratch_offset_;
+    if (by_planes)
+      return program_->run(frame.buffers, origin, values, width, lines, width, scratch);
+    program_->run(frame.buffers, origin, values, channel_block, lines * width, box.channels.size(),
+                  scratch);
   }
 
   void run_forward(const Box& box, const Frame& frame) const {
     Box inputs = box;
-    for (int i = 0; i < kAxes; ++i) inputs.along[i] = geometry_[i].inputs_under(box.along[i]);
+    for (int i = 0; i < kAxes; ++i) inputs.along[i] = geometry[i].inputs_under(box.along[i]);
     // Whole rows are copied together.
-    if (spans_width()) inputs.along[kWidth] = {0, geometry_[kWidth].inputs};
-    const Pixels image = stages_image() ? first_.copy(frame.buffers, inputs,
-                                                      in_slot(frame, image_offset_), channel_block_)
-                                        : first_.in_place(frame.buffers, inputs);
+    if (spans_width()) inputs.along[kWidth] = {0, geometry[kWidth].inputs};
+    const Pixels image = !in_place_ ? stager_.copy(frame.buffers, inputs,
+                                                   in_slot(frame, image_offset_), channel_block)
+                                    : stager_.in_place(frame.buffers, inputs);
     if (writes_output_) {
-      const Dims& strides = output_.strides;
-      const int64_t corner =
-          box.n * strides[0] + box.channels.begin + box.along[kWidth].begin * strides[4];
+      const Dims& strides = output.strides;
+      const int64_t corner = box.n * strides[0] + box.channels.begin * strides[1] +
+                             box.along[kWidth].begin * strides[4];
       const auto values_of = [&](int64_t d, int64_t h) {
-        return address_of(output_, frame.buffers) +
-               bytes_of(output_.dtype, corner + d * strides[2] + h * strides[3]);
+        return address_of(output, frame.buffers) +
+               bytes_of(output.dtype, corner + d * strides[2] + h * strides[3]);
       };
       return run_lines(box, image, nullptr, frame, values_of, [](int64_t, int64_t) {});
     }
     float* values = in_slot(frame, values_offset_);
-    const int64_t line_floats = box.along[kWidth].size() * channel_block_;
+    const int64_t line_floats = box.along[kWidth].size() * channel_block;
     int64_t waiting = 0;
     run_lines(
         box, image, nullptr, frame,
@@ -275,19 +164,19 @@ class StencilKernel final : public Kernel {
   void run_backward(const Box& box, const Frame& frame) const {
     Box windows = box, inputs = box;
     for (int i = 0; i < kAxes; ++i) {
-      windows.along[i] = geometry_[i].windows_over(box.along[i]);
+      windows.along[i] = geometry[i].windows_over(box.along[i]);
       if (windows.along[i].size() == 0) continue;
-      const Range under = geometry_[i].inputs_under(windows.along[i]);
+      const Range under = geometry[i].inputs_under(windows.along[i]);
       inputs.along[i] = {std::min(under.begin, box.along[i].begin),
                          std::max(under.end, box.along[i].end)};
     }
     const Pixels values =
-        first_.copy(frame.buffers, windows, in_slot(frame, values_offset_), channel_block_);
-    const Pixels gradient = Pixels::dense(in_slot(frame, gradient_offset_), inputs, channel_block_);
+        stager_.copy(frame.buffers, windows, in_slot(frame, values_offset_), channel_block);
+    const Pixels gradient = Pixels::dense(in_slot(frame, gradient_offset_), inputs, channel_block);
     std::fill_n(gradient.data, inputs.along[0].size() * gradient.steps[0], 0.0F);
     const Pixels image = forward_input_
                              ? forward_input_->copy(frame.buffers, inputs,
-                                                    in_slot(frame, image_offset_), channel_block_)
+                                                    in_slot(frame, image_offset_), channel_block)
                              : gradient;
     run_lines(
         windows, image, gradient.data, frame,
@@ -303,27 +192,23 @@ class StencilKernel final : public Kernel {
     }
   }
 
-  Stencil stencil_;
-  Geometry geometry_;
-  bool counts_padding_, backward_;
+  ImageStager stager_;  // Of the first input.
+  bool in_place_;
   bool writes_output_ = false;  // Straight from the registers.
   bool streams_image_ = false;  // In place, in whole pixels, and from beyond L2.
   RunStencilLine run_line_ = nullptr;
-  Operand output_;
-  ImageStager first_;  // The image, or for a backward pass the gradient of the windows.
   std::optional<ImageStager> forward_input_;
   std::optional<Operand> weights_;
   std::optional<TileProgram> program_;
-  std::array<int64_t, kAxes> extents_{};  // Of a box.
   int64_t lines_per_store_ = 1;
-  int64_t channel_block_ = 0, vector_lanes_ = kChannelUnit;
-  int64_t scratch_offset_ = 0, values_offset_ = 0, image_offset_ = 0, gradient_offset_ = 0;
+  int64_t scratch_offset_ = 0, values_offset_ = 0, image_offset_ = 0, gradient_offset_ = 0,
+          buffer_offset_ = 0;
 };
 
 }  // namespace
 
 KernelPtr make_stencil_kernel(const KernelRequest& request) {
-  return std::make_unique<StencilKernel>(request, describe(request.step));
+  return std::make_unique<StencilKernel>(request);
 }
 
 }  // namespace plait::cpu::windows

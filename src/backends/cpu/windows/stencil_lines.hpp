@@ -10,7 +10,7 @@ namespace plait::cpu::windows {
 enum class Stencil : uint8_t { maximum, average, weighted, maximum_backward, average_backward };
 
 // Offsets and steps count elements. The channels of a pixel are contiguous. A backward pass takes
-// them in whole vectors, and a forward one takes at least one vector.
+// them in whole vectors, and a sliding line takes at least one vector.
 struct StencilLine {
   Axis width;
   Range interior, windows;  // Along the width.
@@ -34,10 +34,42 @@ struct StencilLine {
   void* values;  // One pixel for each window: its result, or for a backward pass its gradient.
   int64_t value_step;
   bool narrow_values;  // Results are bf16, and not f32.
+
+  // For a separable line: room for the columns of this many windows.
+  float* buffer;
+  int64_t buffered_windows;
+
+  // Calls visit(image offset, weight offset) for each tap of a window that falls on the image.
+  template <class Visit>
+  [[gnu::always_inline]] void for_each_tap(int64_t window, const Range& taps,
+                                           const Visit& visit) const {
+    const int64_t first = origin + width.input_at(window, taps.begin) * pixel_step;
+    const int64_t step = width.dilation * pixel_step;
+    for (int64_t plane = 0; plane < planes; ++plane) {
+      for (int64_t row = 0; row < rows; ++row) {
+        int64_t at = first + plane * plane_step + row * row_step;
+        int64_t weight = plane * weight_plane_step + row * weight_row_step + taps.begin * tap_step;
+#pragma GCC unroll 1
+        for (int64_t tap = taps.begin; tap < taps.end; ++tap, at += step, weight += tap_step)
+          visit(at, weight);
+      }
+    }
+  }
+
+  float share_of(int64_t window, const Range& taps) const {
+    const int64_t count =
+        (counts_padding ? width.padded_taps_of(window) : taps).size() * counted_rows;
+    return count == 0 ? 0.0F : 1.0F / static_cast<float>(count);
+  }
 };
 
-using RunStencilLine = void (*)(const StencilLine& line);
+// A weighted stencil is separable up to this many channels.
+constexpr int64_t kMostSeparableChannels = 3;
+
 // The image is f32, or for a forward pass bf16.
-RunStencilLine stencil_line_of(Stencil stencil, DType image, Isa isa);
+using RunStencilLine = void (*)(const StencilLine& line);
+RunStencilLine separable_line_of(Stencil stencil, DType image, Isa isa);
+RunStencilLine sliding_line_of(DType image, Isa isa);  // Weighted.
+RunStencilLine backward_line_of(Stencil stencil, Isa isa);
 
 }  // namespace plait::cpu::windows

@@ -37,6 +37,8 @@ struct WindowReader::Job {
   void pad(Rows to, int64_t rows, const Range& columns) const {
     if (columns.size() == 1 && element_bytes == 4)
       return fill_column(to, rows, columns.begin, 0.0F);
+    if (columns.size() == 1 && element_bytes == 2)
+      return fill_column(to, rows, columns.begin, uint16_t{0});
     if (columns.size() == 1 && element_bytes == 1) {
       return fill_column(to, rows, columns.begin, static_cast<uint8_t>(pad_byte));
     }

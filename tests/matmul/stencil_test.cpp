@@ -1,0 +1,90 @@
+// Pooling and depthwise convolution.
+#include <catch2/catch_test_macros.hpp>
+#include <cmath>
+
+#include "matmul/sliding.hpp"
+#include "support/scale.hpp"
+
+namespace plait::testing {
+
+using ir::Expr;
+
+TEST_CASE("depthwise windows that hang over the edges of narrow images match the reference") {
+  for (int seed = 0; seed < case_count(60); ++seed) {
+    CAPTURE(seed);
+    Draws draws(seed);
+    const int64_t channels = draws.pick({8, 40, 70});
+    Sliding s(channels, channels, draws.between(4, 24), draws.pick({3, 5, 7}), draws.between(1, 2));
+    s.groups = channels, s.w[1] = 1;
+    ir::Graph graph;
+    const Expr x = add_input(graph, s.x, draws.pick({DType::f32, DType::bf16}),
+                             image_strides(draws, s.x, seed % 2 == 0));
+    add_output(s.convolve(Direction::forward, x, draws.input_or_constant(graph, s.w, x.dtype())),
+               image_strides(draws, s.y, seed % 2 == 0));
+    CHECK(runs_kernel(check_against_reference(graph, 1e-5, draws.options()), "depthwise"));
+  }
+}
+
+TEST_CASE("pooling, forward and backward, matches the reference") {
+  using Kind = ir::Pool::Kind;
+  for (int seed = 0; seed < case_count(200); ++seed) {
+    CAPTURE(seed);
+    Draws draws(seed);
+    Sliding s = seed % 20 == 0 ? Sliding(17, 17, 130, 3, 2)
+                               : Sliding(draws, 1, 1, draws.pick({1, 5, 16, 85, 130}));
+    // A last window that overhangs the padding, as rounding up gives.
+    if (s.y.back() * s.window.strides.back() < s.x.back() && draws.chance(2)) ++s.y.back();
+    const ir::Pool op{
+        draws.pick({Kind::max, Kind::average_with_padding, Kind::average_without_padding}),
+        draws.chance(2), s.kernel, s.window};
+    const DType dtype = draws.pick({DType::f32, DType::f32, DType::bf16});
+    const bool channels_last = draws.chance(2);
+    ir::Graph graph;
+    const auto image = [&](const Dims& shape) {
+      return add_input(graph, shape, dtype, image_strides(draws, shape, channels_last));
+    };
+    std::vector<Expr> args = {image(op.backward ? s.y : s.x)};
+    if (op.backward && op.kind == Kind::max) args.push_back(image(s.x));
+    const Expr y = draws.epilogue(make(op, args, DType::f32, op.backward ? s.x : s.y), 1);
+    add_output(y, image_strides(draws, y.shape(), channels_last));
+    Tensors inputs = random_inputs(graph, seed);
+    Tensor& last = inputs[args.size() - 1];
+    last.set(draws.between(0, last.size() - 1), draws.pick<double>({NAN, -INFINITY, 0}));
+    CAPTURE(s.x, s.kernel, s.y, op.backward, op.kind);
+    check_against_reference(graph, 1e-5, draws.options(), inputs);
+  }
+}
+
+TEST_CASE("long rows are taken in parts, in place, whatever their channels and layout") {
+  using Kind = ir::Pool::Kind;
+  for (int seed = 0; seed < case_count(150); ++seed) {
+    CAPTURE(seed);
+    Draws draws(seed);
+    const int64_t channels = draws.pick({1, 2, 3, 3, 6, 20, 52, 300});
+    Sliding s(channels, channels);
+    s.groups = channels, s.w[1] = 1;
+    s.add_axis(draws.between(3, 7), draws.between(1, 3), draws.between(1, 2), 0, 1);
+    const int64_t taps = draws.pick({1, 2, 3, 3, 5});
+    s.add_axis(draws.between(10, channels <= 6 ? 3000 : 6000 / channels), taps, draws.between(1, 3),
+               draws.between(0, taps / 2), draws.pick({1, 1, 2}));
+    const bool channels_last = draws.chance(2);
+    const DType dtype = draws.pick({DType::f32, DType::bf16, DType::f16});
+    ir::Graph graph;
+    const Expr x = add_input(graph, s.x, dtype, image_strides(draws, s.x, channels_last));
+    const Kind kind =
+        draws.pick({Kind::max, Kind::average_with_padding, Kind::average_without_padding});
+    Expr y = channels > 1 && draws.chance(3)
+                 ? s.convolve(Direction::forward, x, add_input(graph, s.w, dtype))
+                 : make(ir::Pool{kind, false, s.kernel, s.window}, {x}, DType::f32, s.y);
+    const bool narrows = draws.chance(2);
+    y = narrows ? with_type(y, dtype) : draws.epilogue(y, 1);
+    add_output(y, image_strides(draws, s.y, channels_last));
+    Tensors inputs = random_inputs(graph, seed);
+    inputs[0].set(draws.between(0, inputs[0].size() - 1), draws.pick<double>({NAN, INFINITY}));
+    CAPTURE(s.x, s.kernel, s.y, dtype, channels_last);
+    check_against_reference(graph, narrows && dtype != DType::f32 ? 8e-3 : 1e-5, draws.options(),
+                            inputs);
+  }
+}
+
+}  // namespace plait::testing
