@@ -1,5 +1,5 @@
-cmake_minimum_required(VERSION 3.25)
-project(plait VERSION 0.2.1 LANGUAGES C CXX)
+cmake_minimum_required(VERSION 4.4)
+project(plait VERSION 0.3.0 LANGUAGES C CXX)
 
 option(PLAIT_BUILD_TESTS "Build the tests, the examples and the benchmarks" OFF)
 option(PLAIT_BUILD_PYTHON "Build the Python package" OFF)
@@ -8,7 +8,11 @@ set(PLAIT_SANITIZE "" CACHE STRING "Sanitizers to build with, as given to -fsani
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
-set(CMAKE_CXX_STANDARD 20)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16)
+  message(FATAL_ERROR "Plait needs GCC 16, but ${CMAKE_CXX_COMPILER} is ${CMAKE_CXX_COMPILER_VERSION}")
+endif()
+set(CMAKE_C_STANDARD 23)
+set(CMAKE_CXX_STANDARD 23)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
@@ -20,6 +24,9 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 add_compile_options(-Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers)
+# A product is fused with a sum only where the source says so, and plain loops are vectorised.
+add_compile_options(-ffp-contract=on -fno-trapping-math
+                    $<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic>)
 if(PLAIT_SANITIZE)
   add_compile_options(-fsanitize=${PLAIT_SANITIZE} -fno-sanitize-recover=all)
   add_link_options(-fsanitize=${PLAIT_SANITIZE})

@@ -1,37 +1,28 @@
-# Everything that builds, tests and lints Plait. The scripts install it on first use.
+# Everything that builds Plait, and lints its C++. The scripts install it on first use.
 name: plait
 channels:
   - conda-forge
 dependencies:
   # Toolchain
-  - clangxx=21
-  - compiler-rt=21
-  - clang-tools=21
-  - lld=21
-  - cmake>=3.28
+  - gcc=16
+  - gxx=16
+  - clang-tools=22
+  - cmake=4.4
   - ninja
   - ccache
   # Libraries
   - onednn=3.13.*=threadpool*
-  - tbb-devel
+  - tbb-devel=2023
   - libhwy=1.4
   - nlohmann_json=3.12
   - cli11=2.7
   - xxhash=0.8
   - catch2=3.16
   - dlpack=1.3
-  # Python package and its tests
-  - python=3.13
+  # The Python package. python/requirements.txt has what its tests and benchmarks need.
+  - python=3.14
   - pip
-  - nanobind
-  - scikit-build-core
-  - numpy
-  - pytorch=2.14.*=cpu*
-  - transformers=5
-  - safetensors
-  - pillow
-  - pytest
-  - ruff
-  - mypy
   - pip:
-      - expecttest
+      - nanobind==3.1.*
+      - numpy==2.*
+      - scikit-build-core==1.2.*

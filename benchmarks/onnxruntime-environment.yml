@@ -3,6 +3,8 @@ name: plait-onnxruntime-peer
 channels:
   - conda-forge
 dependencies:
-  - python=3.13
-  - onnxruntime=1.*=*cpu*
-  - onnx
+  - python=3.14
+  - pip
+  - pip:
+      - onnxruntime
+      - onnx

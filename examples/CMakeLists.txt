@@ -1,5 +1,5 @@
 # A project of its own, which Plait's build also includes.
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 4.4)
 project(plait_examples LANGUAGES C CXX)
 
 find_package(Threads REQUIRED)

@@ -2,7 +2,7 @@ find_package(Python 3.12 REQUIRED COMPONENTS Interpreter Development.Module Deve
              NumPy)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE)
-find_package(nanobind CONFIG REQUIRED)
+find_package(nanobind 3 CONFIG REQUIRED)
 find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 
 nanobind_add_module(plait_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS

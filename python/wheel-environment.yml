@@ -3,6 +3,6 @@ name: plait-wheel
 channels:
   - conda-forge
 dependencies:
-  - python=3.13
+  - python=3.14
   - wheel
   - patchelf>=0.18

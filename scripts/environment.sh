@@ -31,6 +31,18 @@ export PATH=$plait_prefix/bin:$PATH
 export CCACHE_BASEDIR=$plait_root CCACHE_NOHASHDIR=1
 export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
 
+# Adds PyTorch and the rest of python/requirements.txt, which are large and not needed to build.
+plait_install_python_packages() {
+  local wanted=$plait_root/python/requirements.txt installed=$plait_prefix/.requirements.txt
+  (
+    flock 9
+    cmp -s "$wanted" "$installed" && exit
+    echo "plait: installing python/requirements.txt into $plait_prefix"
+    "$plait_prefix/bin/python" -m pip install --no-cache-dir --no-compile --root-user-action=ignore \
+      -r "$wanted" && cp "$wanted" "$installed"
+  ) 9>"$plait_prefix.lock" >&2
+}
+
 # Builds the targets $2... in build/$1, which is configured from the CMake preset of that name.
 plait_build() {
   local folder=$plait_root/build/$1 preset=$1

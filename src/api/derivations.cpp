@@ -23,7 +23,8 @@ std::vector<Op> ops_of(const ir::Node& node, const compiler::Recipe& recipe) {
       const int64_t end = start + step * node.shape[axis];
       if (end >= 0) ops.back().attributes["end"] = end;
     }
-    return ops.empty() ? std::vector{Op{.kind = "Reorder"}} : ops;
+    if (ops.empty()) ops.push_back({.kind = "Reorder"});
+    return ops;
   }
   if (const auto* op = node.as<ir::Literal>()) {
     return {{.kind = "Fill", .attributes = {{"shape", Dims()}, {"value", op->value.real}}}};

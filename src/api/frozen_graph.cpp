@@ -18,8 +18,8 @@ FrozenGraph::FrozenGraph(graph::Source&& source) {
     keyed_by_identity_ |= !is_small;
   }
   stem_ = std::make_shared<cache::Stem>(std::move(key.bytes));
-  data_.insert(structure.data.begin(), structure.data.end());
-  data_.insert(source.prepared.begin(), source.prepared.end());
+  data_.insert_range(structure.data);
+  data_.insert_range(source.prepared);
   dimensions_.reserve(source.dimensions.size());
 
   source_ = std::move(source);

@@ -59,7 +59,7 @@ void prepare_weights(artifact::Artifact& saved, const Options& options) {
     if (!unspelled.empty() || sources.empty() ||
         !std::ranges::all_of(sources,
                              [&](const BlobPtr& data) { return in_file.contains(data); })) {
-      read_as_stored.insert(sources.begin(), sources.end());
+      read_as_stored.insert_range(sources);
       continue;
     }
     in_file.insert(fold.data);

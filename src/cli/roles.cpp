@@ -14,7 +14,7 @@ using Op = plait_op_desc;
 constexpr double kSpread = 1.7320508075688772;  // The half-width of an even draw whose RMS is 1.
 
 bool is_any(const Op& op, std::initializer_list<std::string_view> kinds) {
-  return std::ranges::find(kinds, op.kind) != kinds.end();
+  return std::ranges::contains(kinds, op.kind);
 }
 bool moves_values(const Op& op) {
   return is_any(

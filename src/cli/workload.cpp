@@ -106,7 +106,7 @@ Plan bind_dimensions(Plan plan, const Arguments& arguments, const TensorSource& 
                      const Runtime& runtime) {
   std::map<std::string, int64_t> known = arguments.dimensions;
   for (const auto& [name, value] : known) {
-    if (std::ranges::count(plan.dimensions(), name, &plait_dimension::name) == 0) {
+    if (!std::ranges::contains(plan.dimensions(), name, &plait_dimension::name)) {
       reject("the graph has no dimension " + in_quotes(name));
     }
   }

@@ -37,7 +37,7 @@ StepReport report(const Step& step, const Remarks& remarks) {
   for (const int origin : step.origins) {
     const auto found = absorbed.find(origin);
     if (found == absorbed.end()) continue;
-    result.origins.insert(result.origins.end(), found->second.begin(), found->second.end());
+    result.origins.append_range(found->second);
   }
   std::ranges::sort(result.origins);
   result.origins.erase(std::ranges::unique(result.origins).begin(), result.origins.end());

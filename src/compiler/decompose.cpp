@@ -54,7 +54,7 @@ class Decomposer {
   static bool is_softmax(const Step& step) {
     const auto* loop = std::get_if<Loop>(&step.work);
     return loop && loop->reduced_axes != 0 &&
-           std::ranges::count(loop->program.code, Fn::exp, &Instruction::fn) > 0;
+           std::ranges::contains(loop->program.code, Fn::exp, &Instruction::fn);
   }
 
   // `first`, and the steps soon after it that depend on it, up to one that cannot be sliced.
@@ -71,7 +71,7 @@ class Decomposer {
          ++index) {
       bool depends = index == first;
       for_each_read(steps_[index], [&](const Operand& read) {
-        depends |= std::ranges::count(written, read.buffer) > 0;
+        depends |= std::ranges::contains(written, read.buffer);
       });
       if (!depends) continue;
       if (!is_sliceable(steps_[index])) break;
@@ -91,7 +91,7 @@ class Decomposer {
                     [&](const Operand& operand) { read.push_back(operand.buffer); });
     for (const int member : members) {
       for (const Operand& output : steps_[member].outputs) {
-        if (std::ranges::count(read, output.buffer) == 0) continue;
+        if (!std::ranges::contains(read, output.buffer)) continue;
         const Buffer& buffer = buffers_[output.buffer];
         const Uses& uses = uses_[output.buffer];
         if (buffer.kind != Buffer::Kind::temporary || uses.writers > 1 ||

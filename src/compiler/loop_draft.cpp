@@ -12,7 +12,7 @@ using Term = LoopGroup::Term;
 bool may_overflow(const Instruction& instruction) {
   constexpr Fn kGrowing[] = {Fn::neg, Fn::abs, Fn::add, Fn::sub, Fn::mul, Fn::div};
   return instruction.kind == Kind::apply && is_integer(instruction.dtype) &&
-         instruction.dtype != DType::s64 && std::ranges::count(kGrowing, instruction.fn) > 0;
+         instruction.dtype != DType::s64 && std::ranges::contains(kGrowing, instruction.fn);
 }
 
 }  // namespace

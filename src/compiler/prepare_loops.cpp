@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include <utility>
+
 #include "compiler/rewrite.hpp"
 
 namespace plait::compiler {
@@ -49,7 +51,7 @@ Rewritten select_between_halves(Expr x) {
     return std::nullopt;
   }
   Dims half = x.arg(0).shape();
-  half.insert(half.end() - 1, 1);
+  half.push_back(std::exchange(half.back(), 1));
   const Expr is_second = ir::cast(ir::iota(x.graph(), {2, 1}, 0), DType::boolean);
   return ir::reshape(
       ir::select(is_second, ir::reshape(x.arg(1), half), ir::reshape(x.arg(0), half)), x.shape());

@@ -15,7 +15,7 @@ using Term = LoopGroup::Term;
 // The order of a term's axes that follows the first input which has an element for every index.
 Dims order_like_inputs(const IndexMap& map, const std::vector<Operand>& inputs) {
   for (const Operand& input : inputs) {
-    if (input.is_index || std::ranges::count(input.strides, 0) > 0) continue;
+    if (input.is_index || std::ranges::contains(input.strides, 0)) continue;
     Dims strides(map.start.size(), kMaxElements);
     for (size_t dimension = 0; dimension < map.moves.size(); ++dimension) {
       const int axis = map.moves[dimension].axis;
@@ -68,7 +68,7 @@ class Scheduler {
               : placement_.in_order(arg, backend_.required_order(graph_, id, index)));
     }
     const bool keeps_layout = ir::is<ir::Pool, ir::Resize, ir::Scatter, ir::CumSum>(node.op) &&
-                              std::ranges::count(step.inputs[0].strides, 0) == 0;
+                              !std::ranges::contains(step.inputs[0].strides, 0);
     const Dims suggested = keeps_layout ? axis_order(step.inputs[0].strides) : Dims{};
     step.outputs.push_back(placement_.settle(
         id, placement_.propose_home(id, required_result_order(graph_, id, backend_), suggested)));
@@ -143,7 +143,7 @@ class Scheduler {
                   : loop_step.outputs.size() > 1 ? "the ops that follow have several results"
                                                  : attach(fused, loop_step, input, term.map);
       if (!call.note.empty()) continue;
-      fused.origins.insert(fused.origins.end(), loop_step.origins.begin(), loop_step.origins.end());
+      fused.origins.append_range(loop_step.origins);
       call.outputs.clear();
       loop_step = std::move(fused);
       return;

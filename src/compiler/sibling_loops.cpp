@@ -19,10 +19,10 @@ bool are_siblings(const Step& first, const Step& second) {
   }
   const auto is_shared_pass = [&](const Operand& input) {
     return !input.is_index && element_count(input.shape) >= kLeastElements &&
-           std::ranges::count(input.strides, 0) == 0 && std::ranges::count(first.inputs, input) > 0;
+           !std::ranges::contains(input.strides, 0) && std::ranges::contains(first.inputs, input);
   };
   const auto is_result = [&](const Operand& input) {
-    return std::ranges::count(first.outputs, input.buffer, &Operand::buffer) > 0;
+    return std::ranges::contains(first.outputs, input.buffer, &Operand::buffer);
   };
   return std::ranges::any_of(second.inputs, is_shared_pass) &&
          std::ranges::none_of(second.inputs, is_result);
@@ -47,8 +47,8 @@ void absorb(Step& host, const Step& guest) {
     moved.push_back(position_in(merged.code, instruction));
   }
   for (const int result : program.results) merged.results.push_back(moved[result]);
-  host.outputs.insert(host.outputs.end(), guest.outputs.begin(), guest.outputs.end());
-  host.origins.insert(host.origins.end(), guest.origins.begin(), guest.origins.end());
+  host.outputs.append_range(guest.outputs);
+  host.origins.append_range(guest.origins);
 }
 
 }  // namespace

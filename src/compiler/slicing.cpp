@@ -116,7 +116,7 @@ Step SlicedChain::to_step(const std::vector<Buffer>& buffers) const {
   int stage = 0;
   for (Step& step : body->steps) {
     step.stage = stage++;
-    whole.origins.insert(whole.origins.end(), step.origins.begin(), step.origins.end());
+    whole.origins.append_range(step.origins);
     const auto localise = [&](Operand& operand, Buffer::Kind kind, std::vector<Operand>& ports) {
       const Dims& moves = *strides++;
       const int outer = operand.buffer;

@@ -44,7 +44,7 @@ bool is_real_value(const Json& value) {
   if (!value.is_string()) return value.is_number_float();
   std::string_view word = value.get_ref<const std::string&>();
   word.remove_prefix(word.starts_with('-'));
-  return std::ranges::count(kNonFinite, word) > 0;
+  return std::ranges::contains(kNonFinite, word);
 }
 
 // An integer, or a string that holds a formula for `site`.
@@ -73,7 +73,7 @@ std::optional<Dims> read_extents(const Json& tensor, std::string_view key, const
   if (!list) return std::nullopt;
   Formulas found;
   Dims values = read_integers(*list, key, site, found);
-  if (std::ranges::count(values, INT64_MIN) > 0) return std::nullopt;
+  if (std::ranges::contains(values, INT64_MIN)) return std::nullopt;
   formulas.merge(found);
   return values;
 }

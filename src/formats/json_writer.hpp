@@ -37,7 +37,7 @@ class JsonWriter {
 
  private:
   JsonWriter& raw(std::string_view piece) {
-    if (!text_.empty() && std::string_view("{[:").find(text_.back()) == std::string_view::npos) {
+    if (!text_.empty() && !std::string_view("{[:").contains(text_.back())) {
       text_ += ',';
     }
     text_ += piece;

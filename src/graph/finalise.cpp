@@ -74,10 +74,10 @@ std::vector<TensorId> ordered_like(const std::vector<TensorId>& found,
 
 void derive_ports(Graph& graph, const std::vector<TensorId>& needed) {
   std::unordered_set<TensorId> read(2 * graph.ops.size());
-  for (const Op& op : graph.ops) read.insert(op.inputs.begin(), op.inputs.end());
+  for (const Op& op : graph.ops) read.insert_range(op.inputs);
   std::vector<TensorId> results;
   for (const Op& op : graph.ops) {
-    if (op.kind == "End") results.insert(results.end(), op.inputs.begin(), op.inputs.end());
+    if (op.kind == "End") results.append_range(op.inputs);
     std::ranges::copy_if(op.outputs, std::back_inserter(results),
                          [&](TensorId id) { return !read.contains(id); });
   }

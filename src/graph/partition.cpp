@@ -92,7 +92,7 @@ Source extract(const Source& source, const Graph& inferred, const Partition& par
   const auto copy_formulas = [&](Site::Field field, uint64_t owner) {
     for (const auto& entry : source.formulas_of(field, owner)) {
       part.formulas.insert(entry);
-      mentioned.insert(entry.second.names().begin(), entry.second.names().end());
+      mentioned.insert_range(entry.second.names());
     }
   };
   // Shapes that were inferred at the dimensions' example values hold for no others.

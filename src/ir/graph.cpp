@@ -119,7 +119,7 @@ void Graph::tidy() {
       }
     }
   }
-  if (replacements_.empty() && std::ranges::count(live, false) == 0) return;
+  if (replacements_.empty() && !std::ranges::contains(live, false)) return;
 
   // A replacement takes the place of what it replaces, which keeps the user's order of ops.
   // Until the end, nodes stay where they are and the table holds their old numbers.

@@ -32,10 +32,10 @@ std::optional<int> cpu_quota(const std::string& root) {
   while (std::getline(groups, id, ':') && std::getline(groups, controllers, ':') &&
          std::getline(groups, group)) {
     const bool unified = controllers.empty();
-    if (!unified && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
+    if (!unified && !("," + controllers + ",").contains(",cpu,")) continue;
     const std::string mount = root + (unified ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu");
     // A container may see its own group at the mount point, under a path that it cannot reach.
-    for (group += '/'; group.find('/') != std::string::npos;) {
+    for (group += '/'; group.contains('/');) {
       group.resize(group.rfind('/'));
       tightest = std::min(tightest, quota_in(mount + group));
     }

@@ -105,7 +105,7 @@ inline std::string read_file(const std::string& path) {
 }
 
 inline std::string replaced(std::string text, std::string_view from, std::string_view to) {
-  REQUIRE(text.find(from) != text.npos);
+  REQUIRE(text.contains(from));
   for (size_t at = 0; (at = text.find(from, at)) != text.npos; at += to.size()) {
     text.replace(at, from.size(), to);
   }

@@ -143,8 +143,8 @@ TEST_CASE("Names stay text in every report") {
   const Json trace = Json::parse(plan.format_profile({time}, PLAIT_FORMAT_JSON));
   CHECK(trace["traceEvents"][0]["args"]["ops"][0]["name"] == decoded);
   const std::string shown = R"(a"];\x0a x -> y [label="&lt;\N \x1b[2J \xff é)";
-  CHECK(plan.explain().find(shown) != std::string::npos);
-  CHECK(plan.format_profile({time}).find(shown) != std::string::npos);
+  CHECK(plan.explain().contains(shown));
+  CHECK(plan.format_profile({time}).contains(shown));
   CHECK(plan.explain(PLAIT_FORMAT_DOT)
             .find(R"(a\"];\\x0a x -> y [label=\"&amp;lt;\\N \\x1b[2J \\xff é)") !=
         std::string::npos);

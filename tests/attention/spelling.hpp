@@ -86,7 +86,7 @@ inline Tensors check_fused(const ir::Graph& graph, Tensors inputs = {},
     const Plan plan = compile_for_cpu(graph, {.nthr = 2, .isa = isa, .attention = expect.method});
     const std::string steps = steps_of(plan);
     INFO(name_of(isa) << ": " << steps << "; first input " << text(graph.inputs[0].shape));
-    REQUIRE(steps.find("attention") != std::string::npos);
+    REQUIRE(steps.contains("attention"));
     CHECK(plan.steps.size() <= 1 + expect.other_steps);
     actual = run(plan, inputs);
     check_none(difference(actual, expected, expect.tolerance));
@@ -101,8 +101,8 @@ inline void check_declined(const ir::Graph& graph, std::string_view reason,
   std::string notes;
   for (const StepReport& step : plan.steps) notes += step.note;
   INFO(steps_of(plan) << ": " << notes);
-  CHECK(steps_of(plan).find("attention") == std::string::npos);
-  CHECK(notes.find(reason) != std::string::npos);
+  CHECK(!steps_of(plan).contains("attention"));
+  CHECK(notes.contains(reason));
 }
 
 }  // namespace plait::testing

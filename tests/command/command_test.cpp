@@ -154,13 +154,13 @@ TEST_CASE("Each C and C++ block in the manual is taken from an example") {
   }
   for (const char* page : {"docs/embedding.md", "docs/ahead-of-time.md"}) {
     const std::string text = read_file(page);
-    REQUIRE(text.find("\n```c") != text.npos);
+    REQUIRE(text.contains("\n```c"));
     for (size_t at = 0; (at = text.find("\n```c", at)) != text.npos;) {
       at = text.find('\n', at + 1);
       const std::string block = text.substr(at, text.find("```", at) - at);
-      if (block.find("find_package") != block.npos) continue;
+      if (block.contains("find_package")) continue;
       INFO(block);
-      CHECK((examples.find(without_spaces(block)) != examples.npos));
+      CHECK(examples.contains(without_spaces(block)));
     }
   }
 }

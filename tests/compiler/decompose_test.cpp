@@ -29,7 +29,7 @@ TEST_CASE(
     const Plan plan = check_against_reference(
         graph, 1e-5, {.nthr = 3, .attention = Options::Attention::decomposed});
     CHECK(plan.steps.back().kind == StepReport::Kind::decomposed);
-    CHECK(plan.steps.back().what.find("matmul)") != std::string::npos);
+    CHECK(plan.steps.back().what.contains("matmul)"));
   }
 }
 

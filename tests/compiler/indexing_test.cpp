@@ -63,7 +63,8 @@ TEST_CASE("long rows are scattered in order, by items that each own some of them
 
 TEST_CASE("an index out of range is an error, and the plan stays usable") {
   ir::Graph graph;
-  add_output(ir::gather(add_input(graph, {5, 4096}), add_input(graph, {64, 1}, DType::s64), 0));
+  const ir::Expr data = add_input(graph, {5, 4096});
+  add_output(ir::gather(data, add_input(graph, {64, 1}, DType::s64), 0));
   const Plan plan = compile_for_cpu(graph);
   Tensors inputs = {random_inputs(graph)[0], Tensor(graph.inputs[1])};
   inputs[1].set(40, 5);

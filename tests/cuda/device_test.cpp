@@ -397,7 +397,8 @@ TEST_CASE("a plan compiled to profile times each step", "[gpu]") {
 
 TEST_CASE("failures are errors and the plan stays usable", "[gpu][errors]") {
   ir::Graph graph;
-  add_output(gather(add_input(graph, {21, 64}), add_input(graph, {9, 1}, DType::s64), 0));
+  const Expr table = add_input(graph, {21, 64});
+  add_output(gather(table, add_input(graph, {9, 1}, DType::s64), 0));
   const Plan plan = compile_for_gpu(graph);
   Tensors inputs = random_inputs(graph);
   Run good(plan, inputs);

@@ -97,7 +97,7 @@ TEST_CASE("indices widen past 2^30 elements, and names stay out of the source") 
   add_output(-ir::input(graph, {0, "*/ asm(trap)", DType::f32, {3, int64_t{1} << 30}}));
   const std::string source = lower_for(graph).program.launches.at(0).source;
   CHECK(source.starts_with("using I = long long;"));
-  CHECK(source.find("trap") == std::string::npos);
+  CHECK(!source.contains("trap"));
 }
 
 TEST_CASE("every random graph lowers to launches that the device allows") {

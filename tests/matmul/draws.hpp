@@ -63,9 +63,8 @@ class Draws {
 };
 
 inline bool runs_kernel(const Plan& plan, std::string_view part) {
-  return std::ranges::any_of(plan.executable->report().kernels, [&](const std::string& name) {
-    return name.find(part) != std::string::npos;
-  });
+  return std::ranges::any_of(plan.executable->report().kernels,
+                             [&](const std::string& name) { return name.contains(part); });
 }
 
 inline int64_t constant_bytes(const Plan& plan) {

@@ -282,7 +282,7 @@ TEST_CASE("long sums with few results are cut into parts, and ragged rows are re
         add_input(graph, {depth, columns}, dtype, seed % 4 < 2 ? Dims{1, depth} : Dims{});
     add_output(ir::matmul(add_input(graph, {rows, depth}, dtype), b));
     const Plan plan = check_against_reference(graph, 1e-5, draws.options());
-    CHECK((steps_of(plan).find("reduce_add") != std::string::npos) == deep);
+    CHECK(steps_of(plan).contains("reduce_add") == deep);
   }
 }
 

@@ -104,8 +104,7 @@ TEST_CASE("the gradient of few weights is summed in parts, and that of an empty 
       add_input(graph, s.x, DType::f32, dense_strides(s.x, image_order(4, channels_last)));
   add_output(s.convolve(Direction::backward_weights, x, add_input(graph, s.y)));
   const Plan plan = check_against_reference(graph, 2e-5);
-  if (s.x[0] > 0 && !runs_kernel(plan, "oneDNN"))
-    CHECK(steps_of(plan).find("reduce_add") != std::string::npos);
+  if (s.x[0] > 0 && !runs_kernel(plan, "oneDNN")) CHECK(steps_of(plan).contains("reduce_add"));
 }
 
 TEST_CASE("long lines of windows on few channels are multiplied many strips at a time") {
@@ -226,7 +225,7 @@ TEST_CASE("a chain of convolutions with batch norms changes layout once, and is 
   const Plan plan = check_against_reference(graph);
   INFO(steps_of(plan));
   CHECK(plan.steps.size() == 4);
-  CHECK(steps_of(plan).find("mul") == std::string::npos);
+  CHECK(!steps_of(plan).contains("mul"));
 }
 
 TEST_CASE("a batch norm is not folded where the convolution's result is used elsewhere") {
@@ -237,7 +236,7 @@ TEST_CASE("a batch norm is not folded where the convolution's result is used els
   const Expr y = s.convolve(Direction::forward, x, draws.constant(graph, s.w));
   add_output(y * per_channel(draws, graph, 8));
   add_output(y);
-  CHECK(steps_of(check_against_reference(graph)).find("mul") != std::string::npos);
+  CHECK(steps_of(check_against_reference(graph)).contains("mul"));
 }
 
 TEST_CASE("oneDNN's primitives keep to the recorded thread count, with the same bits on any pool") {

@@ -49,7 +49,7 @@ struct Forward {
   // The gradients of `wanted` from a backward op, which takes the forward attributes and `more`.
   void check(const std::string& backward, const Arrays& given, const std::vector<size_t>& wanted,
              Attributes more = {}) const {
-    more.insert(attributes.begin(), attributes.end());
+    more.insert_range(attributes);
     more.erase("output_padding");
     const Arrays gradients = evaluate(backward, given, more, OutputTypes(wanted.size()));
     for (size_t i = 0; i < wanted.size(); ++i) check(wanted[i], gradients[i]);
@@ -122,7 +122,7 @@ TEST_CASE("window gradients, channels last") {
   const Attributes window = {
       {"strides", Dims{2, 1}}, {"pads_begin", Dims{1, 0}}, {"pads_end", Dims{0, 1}}};
   const auto with = [&](Attributes more) {
-    more.insert(window.begin(), window.end());
+    more.insert_range(window);
     return more;
   };
   const Array x = sample({1, 5, 3, 4}), w = sample({3, 2, 2, 4});

@@ -86,7 +86,7 @@ TEST_CASE("docs/ops.md lists the table; PLAIT_UPDATE_DOCS=1 rewrites it") {
   std::ostringstream file;
   file << std::ifstream("docs/ops.md").rdbuf();
   const std::string marker = "<!-- The rest is generated from the op table. -->\n";
-  REQUIRE(file.str().find(marker) != std::string::npos);
+  REQUIRE(file.str().contains(marker));
   std::string page = file.str().substr(0, file.str().find(marker)) + marker;
   for (const graph::OpFamily& family : graph::op_families()) {
     page += text("\n## ", family.title,

@@ -5,7 +5,7 @@
 namespace plait::compiler::attention {
 
 Order joined(Order first, const Order& second) {
-  first.insert(first.end(), second.begin(), second.end());
+  first.append_range(second);
   return first;
 }
 

@@ -53,7 +53,7 @@ class Search {
     std::vector<Expr> found = {from};
     for (size_t next = 0; next < found.size() && found.size() < kMaxFollowed; ++next) {
       for (const Expr& reader : readers(found[next])) {
-        const bool is_new = reader != barrier && std::ranges::count(found, reader) == 0;
+        const bool is_new = reader != barrier && !std::ranges::contains(found, reader);
         if (is_new && ir::is_elementwise(reader.node().op)) found.push_back(reader);
       }
     }
@@ -174,7 +174,7 @@ std::optional<Match> match_backward(Expr p, const Uses& uses) {
 
   std::vector<ir::NodeId> inner = {p.arg(0).id(), difference.id()}, readers;
   for (const ScorePath* path : {&modifier, &dropped, &gradient, &weights}) {
-    inner.insert(inner.end(), path->nodes().begin(), path->nodes().end());
+    inner.append_range(path->nodes());
   }
   op.bf16_products = std::ranges::all_of(std::array{q, k, v, d_out, gradient.end()},
                                          [](Expr x) { return x.dtype() == DType::bf16; });

@@ -16,7 +16,7 @@ Order operand_order(const Order& batch, int side, const Order& own, const Order&
 
 Order without(const Axes& axes, const Order& order, const Order& removed) {
   Order rest = axes.parts(order);
-  std::erase_if(rest, [&](int factor) { return std::ranges::count(removed, factor) > 0; });
+  std::erase_if(rest, [&](int factor) { return std::ranges::contains(removed, factor); });
   return rest;
 }
 
@@ -50,12 +50,12 @@ Match build(Expr pv, int p_side, Expr softmax, Expr qk, const Uses& uses) {
   Order k_batch;
   for (int axis = 0; axis < qk.rank() - 2; ++axis) k_batch = joined(k_batch, (*qk_batch)[axis]);
   // The op's query axis is one along which neither K nor V varies.
-  const bool has_rows = !rows.empty() && std::ranges::count(queries, axes.parts(rows).back()) > 0;
+  const bool has_rows = !rows.empty() && std::ranges::contains(queries, axes.parts(rows).back());
   const Order query_axis = has_rows ? Order{axes.parts(rows).back()} : Order{};
   axes.fix(query_axis);
 
   std::vector<ir::NodeId> inner = modifier.nodes(), readers = {pv.id()};
-  inner.insert(inner.end(), weights.nodes().begin(), weights.nodes().end());
+  inner.append_range(weights.nodes());
   std::optional<Expr> lse;
   for (const ir::NodeId id : uses.readers[softmax.arg(0).id()]) {
     const auto* op = graph[id].as<ir::LogSumExp>();

@@ -59,7 +59,7 @@ void add_absorbed(const Match& match, std::vector<int>& origins) {
     stack.pop_back();
     if (!is_new || ir::is_source(node.op)) continue;
     if (node.origin >= 0 && !ir::is_view(node.op)) origins.push_back(node.origin);
-    stack.insert(stack.end(), node.args.begin(), node.args.end());
+    stack.append_range(node.args);
   }
 }
 
@@ -99,8 +99,8 @@ void require_acyclic(const Match& match) {
     const ir::NodeId id = stack.back();
     stack.pop_back();
     if (id < earliest || !seen.insert(id).second) continue;
-    if (std::ranges::count(replaced, id) > 0) throw Declined{"one of its results feeds its inputs"};
-    stack.insert(stack.end(), graph[id].args.begin(), graph[id].args.end());
+    if (std::ranges::contains(replaced, id)) throw Declined{"one of its results feeds its inputs"};
+    stack.append_range(graph[id].args);
   }
 }
 

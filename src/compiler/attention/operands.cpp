@@ -96,7 +96,7 @@ std::optional<ir::KvGroups> KvOperand::append_groups(std::vector<Order> target,
   // A group is the inner factors of an axis, along which neither parameter varies.
   const auto group_size = [&](const Order& axis) {
     Order groups = axes_.parts(axis);
-    while (!groups.empty() && std::ranges::count(varying, groups.back()) == 0) groups.pop_back();
+    while (!groups.empty() && !std::ranges::contains(varying, groups.back())) groups.pop_back();
     target.push_back(groups);
     return axes_.extent(axis) / axes_.extent(groups);
   };

@@ -24,7 +24,7 @@ std::vector<ir::NodeId> search(Expr end, const Stops& stops) {
     const Expr x(end.graph(), found[next]);
     if (stops(x) || !keeps_elements(x.node())) continue;
     for (const ir::NodeId arg : x.node().args) {
-      if (std::ranges::find(found, arg) == found.end()) found.push_back(arg);
+      if (!std::ranges::contains(found, arg)) found.push_back(arg);
     }
   }
   return found;
@@ -38,9 +38,8 @@ bool needs_wrapping(const Instruction& value, const Instruction& reader) {
   if (value.kind != Kind::apply || !is_integer(value.dtype) || value.dtype == DType::s64)
     return false;
   constexpr Fn kPositional[] = {Fn::add, Fn::sub, Fn::neg, Fn::mul, Fn::abs, Fn::lt, Fn::le};
-  const bool positional = reader.kind == Kind::cast
-                              ? reader.dtype == DType::s64
-                              : std::ranges::count(kPositional, reader.fn) > 0;
+  const bool positional = reader.kind == Kind::cast ? reader.dtype == DType::s64
+                                                    : std::ranges::contains(kPositional, reader.fn);
   return value.dtype != DType::s32 || !positional;
 }
 
@@ -92,7 +91,7 @@ Order ScorePath::order_of_start(Axes& axes, Order order_of_end) const {
 void require_private(const ir::Graph& graph, const std::vector<int>& uses,
                      const std::vector<ir::NodeId>& inner, const std::vector<ir::NodeId>& readers) {
   std::vector<ir::NodeId> pattern = inner;
-  pattern.insert(pattern.end(), readers.begin(), readers.end());
+  pattern.append_range(readers);
   std::ranges::sort(pattern);
   pattern.erase(std::unique(pattern.begin(), pattern.end()), pattern.end());
   for (const ir::NodeId id : inner) {

@@ -32,7 +32,7 @@ bool holds_whole_reals(const Attribute& value) {
 
 void check_attribute(const AttributeRule& rule, const Attribute& value) {
   const std::string& type = rule.type;
-  if (type.find('|') != type.npos) {
+  if (type.contains('|')) {
     const auto* word = std::get_if<std::string>(&value);
     require(word, "attribute ", rule.name, " must be a string, one of ", type);
     require(is_choice(type, *word), "attribute ", rule.name, " is '", *word, "', not one of ",

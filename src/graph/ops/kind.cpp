@@ -54,9 +54,9 @@ OpKind::OpKind(std::string_view name, std::string_view signature, std::string at
       side = &outputs;
       return;
     }
-    if (port.find(":f32") != port.npos) f32_outputs |= 1U << side->most;
+    if (port.contains(":f32")) f32_outputs |= 1U << side->most;
     side->least += port[0] != '[';
-    side->most += port.find("...") == port.npos ? 1 : INT32_MAX;
+    side->most += port.contains("...") ? INT32_MAX : 1;
   });
   for_each_word(this->attributes,
                 [&](std::string_view word) { rules.push_back(parse_rule(word)); });

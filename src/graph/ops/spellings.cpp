@@ -55,7 +55,7 @@ Dims without_axes(const Dims& shape, AxisSet axes) {
 
 Dims spliced(const Dims& shape, int first, int last, const Dims& middle) {
   Dims result(shape.begin(), shape.begin() + first);
-  result.insert(result.end(), middle.begin(), middle.end());
+  result.append_range(middle);
   result.insert(result.end(), shape.begin() + last, shape.end());
   return result;
 }

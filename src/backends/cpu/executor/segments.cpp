@@ -70,7 +70,7 @@ class Segmenter {
       return;
     }
     if (open_.waves.empty() || !open_.waves.back().serial) open_.waves.push_back({{}, true, 1});
-    std::ranges::copy(wave.parts, std::back_inserter(open_.waves.back().parts));
+    open_.waves.back().parts.append_range(wave.parts);
   }
 
   const BuiltSchedule& built_;

@@ -1,4 +1,6 @@
 // Runs any chain, by covering its tile with blocks and interpreting its stages on each.
+#include <utility>
+
 #include "backends/cpu/kernels/simd.hpp"
 #include "backends/cpu/kernels/tile_stages.hpp"
 
@@ -65,7 +67,7 @@ HWY_INLINE void RunStages(const Stage* stage, const Stage* end, const Place* pla
       PLAIT_EACH_CODE(PLAIT_CASE)  // NOLINT(bugprone-branch-clone)
 #undef PLAIT_CASE
       default:
-        __builtin_unreachable();
+        std::unreachable();
     }
   } while (++stage != end);
 }

@@ -16,7 +16,7 @@ bool continues(const Line& chain, const Line& line) {
          chain.op.lane_count == line.op.lane_count;
 }
 
-bool reads(const Line& line, int place) { return std::ranges::count(line.op.from, place) > 0; }
+bool reads(const Line& line, int place) { return std::ranges::contains(line.op.from, place); }
 
 class Linker {
  public:

@@ -18,7 +18,7 @@ TileProgram::TileProgram(const LoopProgram& program, std::span<const Operand> in
   // The caller's tile shares L1, so the registers take it a few rows at a time.
   constexpr int64_t kRegisterElements = 2048, kRowsForTransposing = 16;
   auto state = std::make_unique<State>();
-  state->operands.assign(inputs.begin(), inputs.end());
+  state->operands.assign_range(inputs);
   if (output) state->operands.push_back(*output);
   const bool transposes = std::ranges::any_of(state->operands, [&](const Operand& operand) {
     return operand.strides[row_axis] == 1 && operand.strides[lane_axis] > 1;

@@ -134,7 +134,7 @@ void choose_sides(LoopNest& nest, bool transposes, int64_t scale) {
   Tiling& tiling = nest.tiling;
   const int64_t lanes = nest.shape[tiling.lane_axis], rows = nest.shape[tiling.row_axis];
   const int64_t total = element_count(nest.shape);
-  const bool wide = std::ranges::count(nest.operands, DType::s64, &Operand::dtype) > 0;
+  const bool wide = std::ranges::contains(nest.operands, DType::s64, &Operand::dtype);
   int64_t elements = scale * kTileElements / (wide ? 2 : 1), most_lanes = elements;
   if (nest.has_sparse_output) {
     // The parts of a concatenation can be woven only as finely as they are cut.
@@ -206,7 +206,7 @@ bool suits_streaming(const LoopNest& nest, std::span<const Operand> outputs, boo
 
 LoopNest plan_nest(const Step& step, int64_t scale) {
   LoopNest nest{step.inputs};
-  nest.operands.insert(nest.operands.end(), step.outputs.begin(), step.outputs.end());
+  nest.operands.append_range(step.outputs);
   order_and_merge(nest, std::get<Loop>(step.work).reduced_axes);
   merge_segments(nest);
 

@@ -9,9 +9,9 @@ namespace plait::cpu {
 namespace {
 
 bool touches(const TileOp& op, int place) {
-  return op.to == place || std::ranges::count(op.from, place) > 0 ||
+  return op.to == place || std::ranges::contains(op.from, place) ||
          std::ranges::any_of(op.stages, [place](const Stage& stage) {
-           return std::count(stage.places, stage.places + stage.place_count, place) > 0;
+           return std::ranges::contains(std::span(stage.places, stage.place_count), place);
          });
 }
 

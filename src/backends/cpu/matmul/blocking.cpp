@@ -121,7 +121,7 @@ class Cutter : Arrangement {
       std::vector<int64_t> all;
       for (const int64_t scale : {1, 2, 3, 4, 8}) {
         for (const int64_t count : {least * scale, round_up(least, machine_.nthr) * scale}) {
-          if (std::ranges::count(all, std::min(count, most)) == 0)
+          if (!std::ranges::contains(all, std::min(count, most)))
             all.push_back(std::min(count, most));
         }
       }

@@ -38,7 +38,7 @@ bool goes_across_rows(const ir::Taps& taps, const RowLayout& source, int64_t row
 }
 
 // An odd number of cache lines, so that the rows of a group fall in different sets.
-int64_t pitch_for(int64_t size) { return (ceil_div(size, 16) + 1 | 1) * 16; }
+int64_t pitch_for(int64_t size) { return ((ceil_div(size, 16) + 1) | 1) * 16; }
 
 }  // namespace
 

@@ -116,7 +116,7 @@ class StridedAdjoint {
     for (int axis = 0; axis < axes_; ++axis) order.push_back(2 * axis + 1);
     order.push_back(pairs + 1);
     for (int axis = 0; axis < axes_; ++axis) order.push_back(2 * int64_t{axis});
-    shape.insert(shape.end(), taps.begin(), taps.end());
+    shape.append_range(taps);
     weights = reshape(transpose(reshape(weights, apart), order), shape);
 
     const Expr dense = make(op, {dy, weights}, conv_.dtype(), result);
@@ -125,7 +125,7 @@ class StridedAdjoint {
     const Expr pixels =
         transpose(specialised_convolution(dense, facts_, options_), image_order(dy.rank(), true));
     shape = pixels.shape();
-    shape.insert(shape.end() - 1, counts.begin(), counts.end());
+    shape.insert_range(shape.end() - 1, counts);
     shape.back() = conv_.extent(1);
     order = {0};
     for (int axis = 1; axis <= axes_; ++axis) order.insert(order.end(), {axis, axes_ + axis});

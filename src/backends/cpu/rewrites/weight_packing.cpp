@@ -26,7 +26,7 @@ struct Packing {
   int64_t groups() const { return ceil_div(depth, group); }
   Dims batched(const Dims& tail) const {
     Dims shape = batch;
-    shape.insert(shape.end(), tail.begin(), tail.end());
+    shape.append_range(tail);
     return shape;
   }
   Dims batch_then(const Dims& tail_order) const {

@@ -70,7 +70,7 @@ void CommandGraph::replay(std::span<std::byte* const> buffers, Enqueue enqueue,
       if (std::ranges::any_of(launches_[i].addresses, has_moved)) moved.push_back(i);
     }
     if (recorded.empty() || !patch(moved, enqueue)) record(enqueue);
-    buffers_.assign(buffers.begin(), buffers.end());
+    buffers_.assign_range(buffers);
   }
   check(cudaGraphLaunch(instance_.get(), stream), "launch a graph");
 }
@@ -92,7 +92,7 @@ CommandGraph::Graph CommandGraph::capture(std::span<const size_t> launches, bool
       Nodes before;
       for (size_t i = 0; with_edges && i < predecessors_[launch].size(); ++i) {
         const Nodes& end = ends[predecessors_[launch][i]];
-        before.insert(before.end(), end.begin(), end.end());
+        before.append_range(end);
       }
       check(cudaStreamUpdateCaptureDependencies(stream, before.data(), nullptr, before.size(),
                                                 cudaStreamSetCaptureDependencies),

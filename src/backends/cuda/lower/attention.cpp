@@ -17,7 +17,7 @@ constexpr double kLeastLibraryWork = 1 << 27;
 // The operands as [unit axes..., group axes..., length, last]. K and V repeat along group axes.
 struct Problem {
   explicit Problem(const Step& step) : operands(step.inputs), input_count(step.inputs.size()) {
-    std::ranges::move(output_operands(step), std::back_inserter(operands));
+    operands.append_range(output_operands(step));
     output_end = operands.size();
     if (step.outputs.size() > 1 && step.outputs[1].buffer >= 0) operands.push_back(step.outputs[1]);
     const int batch_rank = q().rank() - 2;

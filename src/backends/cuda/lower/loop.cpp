@@ -322,7 +322,7 @@ void lower_loop(Builder& builder, const Loop& loop, std::vector<Operand> inputs,
   if (loop.reduced_axes == 0 && element_count(outputs[0].shape) == 0) return;
   const Loop ordered{renumbered(loop.program, inputs), loop.reduced_axes};
   const size_t input_count = inputs.size();
-  std::ranges::move(outputs, std::back_inserter(inputs));
+  inputs.append_range(outputs);
   LoopPrinter(builder, ordered, std::move(inputs), input_count).add_launches();
 }
 

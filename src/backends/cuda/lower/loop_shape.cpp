@@ -60,7 +60,7 @@ void tile_transposed(std::vector<Operand>& operands) {
   const int last = operands[0].rank() - 1;
   const auto across = std::ranges::find_if(operands, [&](const Operand& operand) {
     return !operand.is_index && std::abs(operand.strides[last]) > 8 &&
-           std::ranges::count(operand.strides, 1) > 0;
+           std::ranges::contains(operand.strides, 1);
   });
   if (across == operands.end()) return;
   const int other = std::ranges::find(across->strides, 1) - across->strides.begin();

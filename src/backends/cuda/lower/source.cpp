@@ -135,7 +135,7 @@ std::string Source::print(std::string_view body, const Geometry& geometry) const
 std::vector<Operand> output_operands(const Step& step) {
   std::vector<Operand> operands = {step.outputs[0]};
   if (const auto& epilogue = std::get<Call>(step.work).epilogue) {
-    operands.insert(operands.end(), epilogue->inputs.begin(), epilogue->inputs.end());
+    operands.append_range(epilogue->inputs);
   }
   return operands;
 }
