@@ -1,9 +1,5 @@
 #include "compiler/prepare_loops.hpp"
 
-#include <utility>
-
-#include <utility>
-
 #include "compiler/rewrite.hpp"
 
 namespace plait::compiler {
@@ -50,8 +46,9 @@ Rewritten select_between_halves(Expr x) {
       x.arg(0).shape() != x.arg(1).shape() || x.arg(0).extent(-1) < kWorthVectors) {
     return std::nullopt;
   }
-  Dims half = x.arg(0).shape();
-  half.push_back(std::exchange(half.back(), 1));
+  Dims half = x.shape();
+  half[concat->axis] = 1;
+  half.push_back(x.arg(0).extent(-1));
   const Expr is_second = ir::cast(ir::iota(x.graph(), {2, 1}, 0), DType::boolean);
   return ir::reshape(
       ir::select(is_second, ir::reshape(x.arg(1), half), ir::reshape(x.arg(0), half)), x.shape());

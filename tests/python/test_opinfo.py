@@ -48,6 +48,7 @@ SKIPPED = ("without_cudnn", "partial_views")
 OPS = [op for op in op_db if op.name in NAMES and op.variant_test_name not in SKIPPED]
 # What some samples of those ops reach, and PyTorch runs.
 UNMAPPED = {
+    "_upsample_inter_area2d",
     "adaptive_max_pool2d_backward",
     "cumprod",
     "diagonal_scatter",

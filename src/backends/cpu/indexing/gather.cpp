@@ -19,13 +19,12 @@ class Gather final : public IndexedKernel {
   void gather(const Block& block, IndexAt index_at) const {
     const auto [data, indices, output, unused] = block.views;
     const int64_t begin = block.begin, end = block.end, width = block.width;
-    const auto move = [=](int64_t p, int64_t lane) {
-      *output.template at<T>(p, lane) = *data.template at<T>(index_at(p, lane), lane);
+    const auto move = [=](int64_t p, int64_t lane, int64_t index) {
+      *output.template at<T>(p, lane) = *data.template at<T>(index, lane);
     };
     if (lengthwise()) {
-      for (int64_t lane = 0; lane < width; ++lane) {
-        for (int64_t p = begin; p < end; ++p) move(p, lane);
-      }
+      for (int64_t lane = 0; lane < width; lane += kGroup)
+        visit_lines(block, lane, begin, end, index_at, move);
     } else if (indices.across == 0) {
       for (int64_t p = begin; p < end; ++p) {
         copy_line(output.template at<T>(p), output.across, data.template at<T>(index_at(p, 0)),
@@ -33,7 +32,7 @@ class Gather final : public IndexedKernel {
       }
     } else {
       for (int64_t p = begin; p < end; ++p) {
-        for (int64_t lane = 0; lane < width; ++lane) move(p, lane);
+        for (int64_t lane = 0; lane < width; ++lane) move(p, lane, index_at(p, lane));
       }
     }
   }

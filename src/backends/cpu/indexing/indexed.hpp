@@ -1,6 +1,7 @@
 // What gather and scatter share: reading indices, and moving elements of any type.
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 
 #include "backends/cpu/indexing/lines.hpp"
@@ -34,6 +35,31 @@ class IndexedKernel : public LinesKernel {
       use_checked([=, this](int64_t p, int64_t lane) {
         return load_integer(indices.data, index_type_, p * indices.along + lane * indices.across);
       });
+    }
+  }
+
+  // Calls visit(position, lane, index) along up to kGroup lanes. Each index serves all of them, or
+  // is read along with its neighbours, so that few loads have to get past a store.
+  static constexpr int64_t kGroup = 4;
+  template <class IndexAt, class Visit>
+  static void visit_lines(const Block& block, int64_t first_lane, int64_t begin, int64_t end,
+                          IndexAt index_at, Visit visit) {
+    const int64_t lanes = std::min(kGroup, block.width - first_lane);
+    if (block.views[1].across == 0 && lanes == kGroup) {
+      for (int64_t p = begin; p < end; ++p) {
+        const int64_t index = index_at(p, 0);
+#pragma GCC unroll 4
+        for (int64_t i = 0; i < kGroup; ++i) visit(p, first_lane + i, index);
+      }
+      return;
+    }
+    for (int64_t lane = first_lane; lane < first_lane + lanes; ++lane) {
+      int64_t p = begin;
+      for (; p + 2 <= end; p += 2) {
+        const int64_t first = index_at(p, lane), second = index_at(p + 1, lane);
+        visit(p, lane, first), visit(p + 1, lane, second);
+      }
+      if (p < end) visit(p, lane, index_at(p, lane));
     }
   }
 

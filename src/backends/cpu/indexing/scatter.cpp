@@ -21,15 +21,17 @@ class Scatter final : public IndexedKernel {
   void scatter(const Block& block, IndexAt index_at) const {
     const auto [base, indices, updates, output] = block.views;
     const int64_t length = block.end, width = block.width, count = extent(1);
-    const auto update = [=, this](int64_t p, int64_t lane) {
-      T& element = *output.template at<T>(index_at(p, lane), lane);
+    const auto update = [=, this](int64_t p, int64_t lane, int64_t index) {
+      T& element = *output.template at<T>(index, lane);
       element = combine_(element, *updates.template at<T>(p, lane));
     };
     if (lengthwise()) {
-      for (int64_t lane = 0; lane < width; ++lane) {
-        copy_line(output.template at<T>(0, lane), output.along, base.template at<T>(0, lane),
-                  base.along, length);
-        for (int64_t p = 0; p < count; ++p) update(p, lane);
+      for (int64_t first = 0; first < width; first += kGroup) {
+        for (int64_t lane = first; lane < std::min(first + kGroup, width); ++lane) {
+          copy_line(output.template at<T>(0, lane), output.along, base.template at<T>(0, lane),
+                    base.along, length);
+        }
+        visit_lines(block, first, 0, count, index_at, update);
       }
       return;
     }
@@ -38,7 +40,7 @@ class Scatter final : public IndexedKernel {
                 width);
     for (int64_t p = 0; p < count; ++p) {
       if (!has_one_index_per_row()) {
-        for (int64_t lane = 0; lane < width; ++lane) update(p, lane);
+        for (int64_t lane = 0; lane < width; ++lane) update(p, lane, index_at(p, lane));
       } else if (const int64_t row = index_at(p, 0); row >= block.begin && row < block.end) {
         update_row(output.template at<T>(row), updates.template at<T>(p), width);
       }

@@ -34,6 +34,13 @@ using Storage = hwy::If<
 template <DType kType>
 using StorageTag = hn::Rebind<Storage<kType>, DF>;
 
+// `result`, but NaN in each lane where `source` is.
+HWY_INLINE VF NaNWhereIn(VF source, VF result) {
+  // All ones is a NaN too, and blending is slow without mask registers.
+  return HWY_NATIVE_MASK ? hn::IfThenElse(hn::IsNaN(source), hn::NaN(DF()), result)
+                         : hn::Or(result, hn::VecFromMask(DF(), hn::IsNaN(source)));
+}
+
 // Where Highway emulates f16, it knows no infinity and no NaN.
 constexpr bool kEmulatedHalf = HWY_TARGET == HWY_SSE2;
 
@@ -110,8 +117,13 @@ HWY_INLINE hn::Vec<StorageTag<kType>> FromF32(VF value) {
   [[maybe_unused]] const DF d;
   if constexpr (kType == DType::f32) {
     return value;
-  } else if constexpr (kType == DType::bf16) {
+  } else if constexpr (kType == DType::bf16 && HWY_NATIVE_DOT_BF16) {
     return hn::BitCast(to, hn::DemoteTo(hn::Rebind<hwy::bfloat16_t, DF>(), value));
+  } else if constexpr (kType == DType::bf16) {
+    const auto bits = hn::BitCast(DU(), value);
+    const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(DU(), 1));
+    const VF rounded = hn::BitCast(d, hn::Add(hn::Add(bits, hn::Set(DU(), 0x7FFF)), odd));
+    return hn::TruncateTo(to, hn::ShiftRight<16>(hn::BitCast(DU(), NaNWhereIn(value, rounded))));
   } else if constexpr (kType == DType::f16) {
     return F32ToHalfBits(value);
   } else if constexpr (kType == DType::f8_e4m3) {

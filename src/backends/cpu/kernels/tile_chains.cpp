@@ -83,12 +83,12 @@ HWY_NOINLINE void Sweep(const TileOp& op, const Place* places, const Area& area)
       const int64_t count =
           kCover.masked ? HWY_MIN(kCover.lanes(), right - at.lane) : kCover.lanes();
       if (kCover.masked && count != at.count) {
-        for (int v = 0; v < kMaskedVectors; ++v)
-          at.masks[v] = hn::FirstN(DF(), HWY_MAX(count - v * kLanes, 0));
+        Repeat<kMaskedVectors>(
+            PLAIT_EACH(v) { at.masks[v] = hn::FirstN(DF(), HWY_MAX(count - v * kLanes, 0)); });
       }
       at.count = count;
       VF running[kCover.size()];
-      for (VF& vector : running) vector = hn::Undefined(DF());
+      Repeat<kCover.size()>(PLAIT_EACH(v) { running[v] = hn::Undefined(DF()); });
       RunStages<kCover>(first, end, places, lookahead, at, running);
     }
   }

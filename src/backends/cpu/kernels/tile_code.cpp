@@ -202,7 +202,8 @@ class Translator {
     if (spec.kind == Stage::Kind::apply) {
       if (const auto result = apply_to_narrow_input(spec.fn, args, varies)) return *result;
       // A chain starts with the argument that varies most, so that it has one spelling.
-      if (commutes(spec.fn) && facts_[args[0]].varies != varies) std::swap(args[0], args[1]);
+      if (commutes(spec.fn) && facts_[args[0]].varies < facts_[args[1]].varies)
+        std::swap(args[0], args[1]);
     }
     // Those that vary less come first, so that their ops do not break the chain of the others.
     for (const int arg : args) {

@@ -59,8 +59,7 @@ HWY_INLINE VF AsBoolean(hn::Mask<DF> mask) { return hn::IfThenElseZero(mask, Spl
 
 // x86 returns the second argument if either is NaN, and Arm's Max may drop a NaN altogether.
 HWY_INLINE VF KeepingNaN(VF result, VF a, VF b) {
-  if (!HWY_ARCH_X86) result = hn::IfThenElse(hn::IsNaN(b), b, result);
-  return hn::IfThenElse(hn::IsNaN(a), a, result);
+  return NaNWhereIn(a, HWY_ARCH_X86 ? result : NaNWhereIn(b, result));
 }
 
 // Highway's functions hold on a range only; a vector with a lane outside it takes the slow path.

@@ -23,20 +23,6 @@ HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::HWY_NAMESPACE {
 namespace {
 
-// Makes one row of a tile whose rows follow each other in every place. `bytes` go with `to`, then
-// with each of `from`.
-HWY_INLINE void Flatten(const TileOp& op, const Place* places, std::initializer_list<int64_t> bytes,
-                        int64_t& rows, int64_t& lanes) {
-  int argument = -1;
-  for (const int64_t size : bytes) {
-    const int place = argument < 0 ? op.to : op.from[argument];
-    ++argument;
-    if (place >= 0 && places[place].row_step != lanes * size) return;
-  }
-  lanes *= rows;
-  rows = 1;
-}
-
 // Processors divide vectors of reals only, which is exact enough for up to 32 bits.
 template <Fn kFn, class T>
 HWY_INLINE int64_t Divide(T a, T b) {

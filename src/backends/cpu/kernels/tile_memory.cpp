@@ -13,6 +13,7 @@
 #include <hwy/highway.h>
 
 #include "backends/cpu/kernels/convert-inl.hpp"
+#include "backends/cpu/kernels/tile_plain-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::HWY_NAMESPACE {
@@ -94,10 +95,7 @@ void Copy(const TileOp& op, const Place* places, int64_t rows, int64_t lanes) {
   constexpr int64_t kCount = hn::MaxLanes(d), kSize = sizeof(T);
   const Place source = places[op.from[0]], target = places[op.to];
   const int64_t from_step = op.from_step / kSize, to_step = op.to_step / kSize;
-  if (source.row_step == lanes * op.from_step && target.row_step == lanes * op.to_step) {
-    lanes *= rows;
-    rows = 1;
-  }
+  Flatten(op, places, {op.to_step, op.from_step}, rows, lanes);
   if (to_step == 1 && from_step == 1) return CopyRows(source, target, rows, lanes * kSize);
   constexpr int64_t kFewLanes = 4;
   if (from_step != 0 && lanes <= kFewLanes && rows > lanes) {
@@ -201,11 +199,8 @@ void Stream(const TileOp& op, const Place* places, int64_t rows, int64_t lanes) 
   const hn::ScalableTag<uint8_t> d;
   constexpr int64_t kLine = 64;
   const Place source = places[op.from[0]], target = places[op.to];
-  int64_t bytes = lanes * op.to_step;
-  if (source.row_step == bytes && target.row_step == bytes) {
-    bytes *= rows;
-    rows = 1;
-  }
+  Flatten(op, places, {op.to_step, op.to_step}, rows, lanes);
+  const int64_t bytes = lanes * op.to_step;
   for (int64_t r = 0; r < rows; ++r) {
     const auto* from = source.row<const uint8_t>(r);
     auto* to = target.row<uint8_t>(r);

@@ -1,4 +1,4 @@
-// Scalars for the tile ops that are plain loops, which the compiler vectorises for each target.
+// For the tile ops that are not chains. Most are plain loops, which the compiler vectorises.
 
 // Highway includes this header once for each target.
 #if defined(PLAIT_TILE_PLAIN_INL_HPP) == defined(HWY_TARGET_TOGGLE)
@@ -14,6 +14,20 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::HWY_NAMESPACE {
+
+// Makes one row of a tile whose rows follow each other in every place. `bytes` go with `to`, then
+// with each of `from`.
+HWY_INLINE void Flatten(const TileOp& op, const Place* places, std::initializer_list<int64_t> bytes,
+                        int64_t& rows, int64_t& lanes) {
+  int argument = -1;
+  for (const int64_t size : bytes) {
+    const int place = argument < 0 ? op.to : op.from[argument];
+    ++argument;
+    if (place >= 0 && places[place].row_step != lanes * size) return;
+  }
+  lanes *= rows;
+  rows = 1;
+}
 
 // A boolean in memory, where any byte but 0 is true.
 enum class Flag : uint8_t {};

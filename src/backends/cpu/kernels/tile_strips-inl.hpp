@@ -28,10 +28,11 @@ template <Stage::Spec kSpec, int kRows, bool kDown>
 class Link {
  public:
   HWY_INLINE Link(const Arguments& arguments, int64_t row) : arguments_(arguments) {
-    for (Place& place : arguments_.places) place.at += row * place.row_step;
     const Cursor at{};
-    for (VF& total : totals_) total = Splat(static_cast<float>(identity_of(kSpec.fn).real));
+    Repeat<4>(
+        PLAIT_EACH(v) { totals_[v] = Splat(static_cast<float>(identity_of(kSpec.fn).real)); });
     Repeat<2>(PLAIT_EACH(i) {
+      arguments_.places[i].at += row * arguments_.places[i].row_step;
       if (!Holds(i)) return;
       const Access<kStrip, DType::f32, true> splats(at, arguments_.places[i]);
       Repeat<kRows>(PLAIT_EACH(r) { splats_[i].rows[r] = splats.Load(r); });
@@ -123,7 +124,7 @@ class Compiled {
     if (kFetched.vectors == kCover.vectors || at.lane % kFetched.lanes() == 0)
       lookahead_.Fetch<kFetched>(first_row + at.row, at.lane);
     VF running[kCover.size()];
-    for (VF& vector : running) vector = hn::Undefined(DF());
+    Repeat<kCover.size()>(PLAIT_EACH(v) { running[v] = hn::Undefined(DF()); });
     (links.template Run<kCover>(at, running), ...);
   }
 

@@ -21,13 +21,22 @@ namespace {
 template <Spread kSpread>
 struct UnsignedRows : WordLoads<kSpread> {
   static constexpr bool kPacksWords = true;
-  using Sum = hn::Vec<hn::RebindToSigned<Floats>>;
+  using Integers = hn::RebindToSigned<Floats>;
+  // Highway's own vector has 64-bit lanes underneath, and GCC would keep each sum in both forms.
+  using Sum [[gnu::vector_size(kLanes * kWordBytes)]] = int32_t;
+  using Raw = decltype(hn::Vec<Integers>::raw);
+
+  static HWY_INLINE Sum zero() { return Sum{}; }
   static HWY_INLINE Sum add_product(Words row, Words lanes, Sum sum) {
-    return hn::SumOfMulQuadAccumulate(hn::DFromV<Sum>(),
-                                      hn::BitCast(hn::Repartition<uint8_t, Floats>(), row),
-                                      hn::BitCast(hn::Repartition<int8_t, Floats>(), lanes), sum);
+    return Sum(hn::SumOfMulQuadAccumulate(Integers(),
+                                          hn::BitCast(hn::Repartition<uint8_t, Floats>(), row),
+                                          hn::BitCast(hn::Repartition<int8_t, Floats>(), lanes),
+                                          hn::Vec<Integers>{Raw(sum)})
+                   .raw);
   }
-  static HWY_INLINE Words finish(Sum sum) { return hn::ConvertTo(Floats(), sum); }
+  static HWY_INLINE Words finish(Sum sum) {
+    return hn::ConvertTo(Floats(), hn::Vec<Integers>{Raw(sum)});
+  }
 };
 
 template <Spread kSpread>

@@ -12,12 +12,14 @@
 #define PLAIT_MICRO_KERNEL_INL
 #endif
 
-#include <hwy/highway.h>
+#include "backends/cpu/kernels/convert-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::matmul::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
+using cpu::HWY_NAMESPACE::FromF32;
+using cpu::HWY_NAMESPACE::StorageTag;
 using Floats = hn::ScalableTag<float>;
 using Words = hn::Vec<Floats>;
 constexpr int kLanes = static_cast<int>(hn::MaxLanes(Floats()));
@@ -43,9 +45,7 @@ struct WordLoads {
       hwy::CopyBytes<kWordBytes>(at, &word);
       return hn::Set(Floats(), word);
     } else if constexpr (kSpread == Spread::quad) {
-      const hn::Full128<uint8_t> bytes;
-      return hn::BroadcastBlock<0>(
-          hn::ResizeBitCast(Floats(), hn::LoadU(bytes, reinterpret_cast<const uint8_t*>(at))));
+      return hn::LoadDup128(Floats(), reinterpret_cast<const float*>(at));
     } else {
       return load_lanes(at);
     }
@@ -92,11 +92,8 @@ HWY_INLINE void store_sums(const Tile& tile, int64_t first, Sum (&sums)[kRows][k
       };
   if constexpr (Math::spread == Spread::one && std::is_same_v<Sum, Words>) {
     if (tile.narrow_sums) {
-      const hn::Rebind<hwy::bfloat16_t, Floats> halves;
-      const hn::RebindToUnsigned<decltype(halves)> bits;
-      return store(tile.narrow_sums, tile.narrow_stride, bits, [&](Words value) HWY_ATTR {
-        return hn::BitCast(bits, hn::DemoteTo(halves, value));
-      });
+      return store(tile.narrow_sums, tile.narrow_stride, StorageTag<DType::bf16>(),
+                   [](Words value) HWY_ATTR { return FromF32<DType::bf16>(value); });
     }
   }
   store(tile.sums, tile.sum_stride, d, [](Words value) HWY_ATTR { return value; });
@@ -120,7 +117,7 @@ class Strip {
       // Spread tiles come in one height, and repeat their last row to fill it.
       if (kSingle || r + 1 < tile.row_count) row += tile.row_stride;
       HWY_UNROLL(4)
-      for (int v = 0; v < kVectors; ++v) sums_[r][v] = hn::Zero(hn::DFromV<typename Math::Sum>());
+      for (int v = 0; v < kVectors; ++v) sums_[r][v] = Math::zero();
     }
   }
 

@@ -15,6 +15,7 @@ namespace {
 template <Spread kSpread>
 struct Singles : WordLoads<kSpread> {
   using Sum = Words;
+  static HWY_INLINE Sum zero() { return hn::Zero(Floats()); }
   static HWY_INLINE Sum add_product(Words row, Words lanes, Sum sum) {
     return hn::MulAdd(row, lanes, sum);
   }

@@ -27,20 +27,19 @@ HWY_INLINE void take(const Storage<kType>* pixel, int64_t step, const float* wei
         line.channels >= kLanes ? hn::LoadU(DF(), from) : hn::LoadN(DF(), from, line.channels);
   });
   constexpr int kPixels = (kWindows - 1) * kStride + kTaps;
-  HWY_UNROLL(32)
-  for (int i = 0; i < kPixels; ++i, pixel += step) {
+  Repeat<kPixels>(PLAIT_EACH(i) {
+    if (i > 0) pixel += step;
     // Or else each pixel's offset is kept, on the stack.
     hwy::PreventElision(pixel);
     if ((i < kTaps / 2 && i < inside.begin) || (i >= kPixels - kTaps / 2 && i >= inside.end))
-      continue;
+      return;
     const VF value = LoadF32<kType>(pixel);
-    HWY_UNROLL(8)
-    for (int tap = 0; tap < kTaps; ++tap) {
+    Repeat<kTaps>(PLAIT_EACH(tap) {
       const int window = (i - tap) / kStride;
       if (i >= tap && (i - tap) % kStride == 0 && window < kWindows)
         results[window] = hn::MulAdd(value, weights[tap], results[window]);
-    }
-  }
+    });
+  });
 }
 
 template <DType kResult, int kWindows>
@@ -84,7 +83,7 @@ HWY_NOINLINE void slide(const StencilLine& shared_line, const Range& windows, co
       Repeat<kVectors * kWindows>(
           PLAIT_EACH(i) { results[i / kWindows][i % kWindows] = hn::Zero(DF()); });
       line.for_each_tap(window, kTaps > 1 ? Range{0, 1} : taps,
-                        [&](int64_t at, int64_t weight) HWY_ATTR {
+                        [&](int64_t at, int64_t weight) HWY_ATTR __attribute__((always_inline)) {
                           Repeat<kVectors>(PLAIT_EACH(v) {
                             take<kType, kTaps, kStride>(image + (at + channel(v)), step,
                                                         line.weights + weight + channel(v), line,
