@@ -24,9 +24,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 add_compile_options(-Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers)
-# A product is fused with a sum only where the source says so, and plain loops are vectorised.
-add_compile_options(-ffp-contract=on -fno-trapping-math
-                    $<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic>)
+# A product is fused with a sum only where the source says so.
+add_compile_options(-ffp-contract=on -fno-trapping-math)
 if(PLAIT_SANITIZE)
   add_compile_options(-fsanitize=${PLAIT_SANITIZE} -fno-sanitize-recover=all)
   add_link_options(-fsanitize=${PLAIT_SANITIZE})

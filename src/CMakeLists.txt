@@ -10,10 +10,18 @@ target_include_directories(plait_core PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJE
 target_include_directories(plait_core SYSTEM PUBLIC ${XXHASH_INCLUDE_DIR})
 target_link_libraries(plait_core PUBLIC DNNL::dnnl hwy::hwy nlohmann_json::nlohmann_json
                                         Threads::Threads ${CMAKE_DL_LIBS})
+set(kernel_sources ${core_sources})
+list(FILTER kernel_sources INCLUDE REGEX "/backends/cpu/")
 if(PLAIT_SANITIZE MATCHES undefined)
   # The CPU's kernels read inputs at any address, which x86-64 and AArch64 both allow.
-  list(FILTER core_sources INCLUDE REGEX "/backends/cpu/")
-  set_source_files_properties(${core_sources} PROPERTIES COMPILE_OPTIONS -fno-sanitize=alignment)
+  set_property(SOURCE ${kernel_sources} PROPERTY COMPILE_OPTIONS -fno-sanitize=alignment)
+elseif(NOT PLAIT_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL Debug)
+  # Below -O3, GCC hardly vectorises a loop of unknown length.
+  set_property(SOURCE ${kernel_sources} PROPERTY COMPILE_OPTIONS -O3)
+  # Interleaving the polynomials of several vectors hides their latency.
+  list(FILTER kernel_sources INCLUDE REGEX "(_chains|/score_ops)\\.cpp$")
+  set_property(SOURCE ${kernel_sources} APPEND PROPERTY COMPILE_OPTIONS
+               "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
 endif()
 
 add_subdirectory(threading/plugin)

@@ -29,4 +29,12 @@ inline Dims image_order(size_t rank, bool channels_last) {
   return order;
 }
 
+// `shape` with the axes from `first` up to `last` replaced by `middle`.
+inline Dims spliced(const Dims& shape, int first, int last, const Dims& middle) {
+  Dims result(shape.begin(), shape.begin() + first);
+  result.append_range(middle);
+  result.insert(result.end(), shape.begin() + last, shape.end());
+  return result;
+}
+
 }  // namespace plait

@@ -81,6 +81,32 @@ TEST_CASE("every conversion rounds, saturates and wraps as the reference does") 
   }
 }
 
+TEST_CASE("s64 divides exactly on either side of the limits of s32") {
+  for (const double edge : {-0x1p31 - 1, -0x1p31, 0x1p31 - 1, 0x1p31}) {
+    ir::Graph graph;
+    const ir::Expr a = add_input(graph, {40}, DType::s64), b = add_input(graph, {40}, DType::s64);
+    for (const Fn fn : {Fn::div, Fn::rem}) {
+      add_output(ir::apply(fn, {a, b}));
+      add_output(ir::apply(fn, {b, a}));
+    }
+    Tensors inputs = random_inputs(graph);
+    for (int64_t i = 0; i < 40; ++i)
+      inputs[0].set(i, edge), inputs[1].set(i, i < 39 ? static_cast<double>(i - 20) : edge);
+    for (const Isa isa : available_isas()) check_against_reference(graph, 0, {.isa = isa}, inputs);
+  }
+}
+
+TEST_CASE("a softmax down many rows keeps its exponentials, or computes them twice") {
+  for (const Dims& shape : {Dims{1, 141, 1100}, Dims{9, 690, 19}, Dims{1, 500, 70}}) {
+    ir::Graph graph;
+    const ir::Expr x = add_input(graph, shape);
+    const ir::Expr e = ir::apply(Fn::exp, {x - ir::reduce(Fn::max, x, axis_bit(1))});
+    add_output(e / ir::reduce(Fn::add, e, axis_bit(1)));
+    for (const Isa isa : available_isas())
+      check_against_reference(graph, 1e-5, {.nthr = 3, .isa = isa});
+  }
+}
+
 TEST_CASE("narrow integers wrap between fused ops") {
   for (const DType dtype : {DType::u8, DType::s8, DType::s32}) {
     ir::Graph graph;

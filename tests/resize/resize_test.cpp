@@ -3,6 +3,7 @@
 #include <catch2/matchers/catch_matchers_container_properties.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <cmath>
+#include <cstring>
 
 #include "ir/resize_taps.hpp"
 #include "matmul/draws.hpp"
@@ -66,6 +67,25 @@ TEST_CASE("enlarging with one or two taps takes one pass, and keeps a NaN local"
     CHECK(runs_kernel(plan, "one pass"));
     CHECK_THAT(resize_difference(run(plan, inputs), run_reference(graph, inputs)), IsEmpty());
   }
+}
+
+TEST_CASE("an enlargement too large for any cache is whole") {
+  constexpr int64_t kChannels = 61, kSide = 58, kScale = 8;
+  const Dims shape = {1, kChannels, kSide, kSide}, order = {0, 2, 3, 1};
+  ir::Graph graph;
+  const ir::Expr y = resized(add_input(graph, shape, DType::f32, dense_strides(shape, order)),
+                             {kSide * kScale, kSide * kScale}, {Filter::nearest});
+  add_output(y, dense_strides(y.shape(), order));
+  const Tensors inputs = random_inputs(graph);
+  const Tensors outputs = run(compile_for_cpu(graph, {.nthr = 3}), inputs);
+  constexpr int64_t kPixelBytes = kChannels * sizeof(float), kWidth = kSide * kScale;
+  int64_t wrong = 0;
+  for (int64_t pixel = 0; pixel < kWidth * kWidth; ++pixel) {
+    const int64_t source = pixel / kWidth / kScale * kSide + pixel % kWidth / kScale;
+    wrong += std::memcmp(&outputs[0].bytes[pixel * kPixelBytes],
+                         &inputs[0].bytes[source * kPixelBytes], kPixelBytes) != 0;
+  }
+  CHECK(wrong == 0);
 }
 
 TEST_CASE("windows that cross the edge drop the outside taps and renormalise the rest") {

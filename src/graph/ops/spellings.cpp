@@ -53,13 +53,6 @@ Dims without_axes(const Dims& shape, AxisSet axes) {
   return kept;
 }
 
-Dims spliced(const Dims& shape, int first, int last, const Dims& middle) {
-  Dims result(shape.begin(), shape.begin() + first);
-  result.append_range(middle);
-  result.insert(result.end(), shape.begin() + last, shape.end());
-  return result;
-}
-
 Expr along(Expr vector, Expr x, int axis, std::string_view name) {
   Dims shape(x.rank(), 1);
   shape[axis] = element_count(vector.shape());

@@ -1,6 +1,7 @@
 // Expressions and attributes that the lowerings of several families share.
 #pragma once
 
+#include "base/axis_orders.hpp"
 #include "graph/ops/call.hpp"
 
 namespace plait::graph {
@@ -20,8 +21,6 @@ Expr sum_to(Expr x, const Dims& shape);
 // Axes `first` to the last.
 AxisSet axes_from(Expr x, int first);
 Dims without_axes(const Dims& shape, AxisSet axes);
-// `shape` with the axes from `first` up to `last` replaced by `middle`.
-Dims spliced(const Dims& shape, int first, int last, const Dims& middle);
 // Views a vector, or one element, so that it broadcasts along `axis` of x.
 Expr along(Expr vector, Expr x, int axis, std::string_view name);
 

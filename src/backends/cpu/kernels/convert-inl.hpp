@@ -110,6 +110,13 @@ HWY_INLINE hn::Vec<DU> F8Code(VF value, float highest) {
   return hn::IfThenElse(hn::RebindMask(du, hn::IsNaN(value)), hn::Set(du, 0x7F), code);
 }
 
+HWY_INLINE hn::Vec<DI> SaturatedInteger(VF value) {
+  if constexpr (!HWY_ARCH_X86 || HWY_NATIVE_MASK) return hn::ConvertTo(DI(), value);
+  // x86 gives the lowest integer for whatever is out of range, and its complement is the highest.
+  const auto too_high = hn::RebindMask(DI(), hn::Ge(value, hn::Set(DF(), 0x1p31f)));
+  return hn::Xor(hn::ConvertInRangeTo(DI(), value), hn::VecFromMask(DI(), too_high));
+}
+
 // Converts as store_real does.
 template <DType kType>
 HWY_INLINE hn::Vec<StorageTag<kType>> FromF32(VF value) {
@@ -134,7 +141,7 @@ HWY_INLINE hn::Vec<StorageTag<kType>> FromF32(VF value) {
     const auto zero = hn::RebindMask(DU(), hn::Eq(value, hn::Zero(d)));
     return hn::TruncateTo(to, hn::IfThenZeroElse(zero, hn::Set(DU(), 1)));
   } else {
-    const auto whole = hn::ConvertTo(DI(), hn::IfThenZeroElse(hn::IsNaN(value), value));
+    const auto whole = SaturatedInteger(hn::IfThenZeroElse(hn::IsNaN(value), value));
     if constexpr (kType == DType::s32) {
       return whole;
     } else {

@@ -23,6 +23,8 @@ HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::HWY_NAMESPACE {
 namespace {
 
+namespace hn = hwy::HWY_NAMESPACE;
+
 // Processors divide vectors of reals only, which is exact enough for up to 32 bits.
 template <Fn kFn, class T>
 HWY_INLINE int64_t Divide(T a, T b) {
@@ -33,18 +35,60 @@ HWY_INLINE int64_t Divide(T a, T b) {
   return special ? int64_t{a} * b : quotient;
 }
 
+// Many processors take several times as long to divide 64 bits as 32, whatever the values.
+HWY_INLINE bool AllFit32Bits(const int64_t* a, const int64_t* b, int64_t count) {
+  constexpr uint64_t kBias = uint64_t{1} << 31;
+  uint64_t bits = 0;
+  for (int64_t i = 0; i < count; ++i) bits |= (a[i] + kBias) | (b[i] + kBias);
+  return bits >> 32 == 0;
+}
+
+// Gathers the results as bits, which is far quicker than narrowing them. Returns how many it did.
+template <Fn kFn, class T>
+HWY_INLINE int64_t CompareWide(const T* a, const T* b, Flag* out, int64_t count) {
+  const hn::ScalableTag<T> d;
+  const hn::ScalableTag<uint8_t> d8;
+  constexpr int64_t kEach = hn::MaxLanes(d), kAll = hn::MaxLanes(d8);
+  int64_t i = 0;
+  for (; i + kAll <= count; i += kAll) {
+    uint64_t bits = 0;
+    HWY_UNROLL(8)
+    for (int64_t at = 0; at < kAll; at += kEach) {
+      const auto x = hn::LoadU(d, a + i + at), y = hn::LoadU(d, b + i + at);
+      bits |= hn::BitsFromMask(d, kFn == Fn::lt   ? hn::Lt(x, y)
+                                  : kFn == Fn::le ? hn::Lt(y, x)
+                                                  : hn::Eq(x, y))
+              << at;
+    }
+    if (kFn == Fn::ne || kFn == Fn::le) bits = ~bits;
+    const auto holds = hn::LoadMaskBits(d8, reinterpret_cast<const uint8_t*>(&bits));
+    hn::StoreU(hn::IfThenElseZero(holds, hn::Set(d8, 1)), d8, reinterpret_cast<uint8_t*>(out + i));
+  }
+  return i;
+}
+
 template <Fn kFn, int kArity, class T, class Result>
 void Map(const TileOp& op, const Place* places, int64_t rows, int64_t lanes) {
   using First = hwy::If<kFn == Fn::select, Flag, T>;
+  constexpr bool kDivides = kFn == Fn::div || kFn == Fn::rem;
   Flatten(op, places, {sizeof(Result), sizeof(First), sizeof(T), sizeof(T)}, rows, lanes);
   for (int64_t r = 0; r < rows; ++r) {
     const auto* a = places[op.from[0]].row<const First>(r);
     const auto* b = places[op.from[kArity > 1]].row<const T>(r);
     const auto* c = places[op.from[kArity - 1]].row<const T>(r);
     auto* out = places[op.to].row<Result>(r);
+    int64_t done = 0;
+    if constexpr (sizeof(Result) < sizeof(T)) done = CompareWide<kFn>(a, b, out, lanes);
+    if constexpr (kDivides && sizeof(T) == 8) {
+      if (AllFit32Bits(a, b, lanes)) {
+        PLAIT_INDEPENDENT_ITERATIONS
+        for (int64_t i = 0; i < lanes; ++i) out[i] = Divide<kFn, int32_t>(a[i], b[i]);
+        continue;
+      }
+    }
     PLAIT_INDEPENDENT_ITERATIONS
-    for (int64_t i = 0; i < lanes; ++i) {
-      if constexpr ((kFn == Fn::div || kFn == Fn::rem) && sizeof(T) < 8) {
+    for (int64_t i = done; i < lanes; ++i) {
+      if constexpr (kDivides && sizeof(T) < 8) {
         out[i] = Encode<Result>(Divide<kFn>(Decode(a[i]), Decode(b[i])));
       } else {
         out[i] = Encode<Result>(EvaluateInteger<kFn>(Decode(a[i]), Decode(b[i]), Decode(c[i])));
@@ -88,14 +132,47 @@ TileFn IntegerOp(Fn fn, DType dtype) {
   });
 }
 
+// Between integers of two widths, where GCC's own vectors take many shuffles. Returns how many it
+// did.
+template <class From, class To>
+HWY_INLINE int64_t Rewiden(const From* from, To* to, int64_t count) {
+  using Source = decltype(Decode(From{}));
+  using Target = hwy::UnsignedFromSize<sizeof(To)>;
+  const hn::ScalableTag<hwy::SignedFromSize<HWY_MAX(sizeof(From), sizeof(To))>> wide;
+  const hn::Rebind<Source, decltype(wide)> in;
+  const hn::Rebind<Target, decltype(wide)> out;
+  constexpr int64_t kCount = hn::MaxLanes(wide);
+  const auto resized = [&](hn::Vec<decltype(in)> x) HWY_ATTR {
+    if constexpr (std::is_same_v<From, Flag>)
+      x = hn::IfThenZeroElse(hn::Eq(x, hn::Zero(in)), hn::Set(in, 1));
+    if constexpr (sizeof(From) < sizeof(To)) {
+      return hn::BitCast(out, hn::PromoteTo(wide, x));
+    } else {
+      return hn::TruncateTo(out, hn::BitCast(hn::RebindToUnsigned<decltype(in)>(), x));
+    }
+  };
+  int64_t i = 0;
+  HWY_UNROLL(4)
+  for (; i + kCount <= count; i += kCount) {
+    hn::StoreU(resized(hn::LoadU(in, reinterpret_cast<const Source*>(from + i))), out,
+               reinterpret_cast<Target*>(to + i));
+  }
+  return i;
+}
+
 template <class From, class To, int kBits = 0>
 void Convert(const TileOp& op, const Place* places, int64_t rows, int64_t lanes) {
   Flatten(op, places, {sizeof(To), sizeof(From)}, rows, lanes);
   for (int64_t r = 0; r < rows; ++r) {
     const auto* from = places[op.from[0]].row<const From>(r);
     auto* to = places[op.to].row<To>(r);
+    int64_t done = 0;
+    // To a single byte, the compiler does better by packing several vectors together.
+    if constexpr (sizeof(From) != sizeof(To) && sizeof(To) > 1 && !hwy::IsFloat<From>() &&
+                  !hwy::IsFloat<To>())
+      done = Rewiden(from, to, lanes);
     PLAIT_INDEPENDENT_ITERATIONS
-    for (int64_t i = 0; i < lanes; ++i) {
+    for (int64_t i = done; i < lanes; ++i) {
       if constexpr (std::is_same_v<From, float>) {
         // The largest s64 that an f64 holds.
         constexpr double kHighest = INT64_MAX - 1023, kLowest = INT64_MIN;

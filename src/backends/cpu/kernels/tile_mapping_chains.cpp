@@ -80,6 +80,8 @@ using Chains = AnyOf<
     Compiled<kRead, kShift, kScale, kWrite>,
     Compiled<kRead, kShift, kScale, kRowAffine, kWrite>,
     Compiled<kRead, kMinus, kTimes, kAffine, kWrite>,
+    Compiled<kRead, kShift, kExp, kScale, kWrite>,
+    Compiled<kRead, kMinus, kExp, kTimes, kWrite>,
     // Quantising, dequantising, and a batch norm and ReLU between the two.
     Compiled<kRead, kScale, kRoundTo<DType::s8>>,
     Compiled<kRead, kRowAffine, kRoundTo<DType::u8>>,

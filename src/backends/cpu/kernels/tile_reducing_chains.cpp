@@ -47,6 +47,7 @@ using Chains = AnyOf<
     // Softmax and its gradient.
     Compiled<kRead, kShift, kExp, kSum>,
     Compiled<kRead, kShift, kExp, kWrite, kSum>,
+    Compiled<kRead, kMinus, kExp, kColumnSum>,
     Compiled<kRead, kMinus, kExp, kWrite, kColumnSum>,
     Compiled<kRead, kTimes, kColumnSum>,
     // The gradients of layer and batch norms.

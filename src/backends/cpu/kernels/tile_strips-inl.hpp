@@ -97,9 +97,9 @@ class Compiled {
     Compiled chain(op, places);
     // The work that starts and ends a row is worth sharing while rows are short, but memory is
     // written fastest in order.
-    constexpr int64_t kLongRow = kReduces ? 512 : (kSpecs.splats || ...) ? 128 : 64, kNarrow = 64;
+    constexpr int64_t kLongRow = kReduces ? 512 : (kSpecs.splats || ...) ? 128 : 64;
     if constexpr (kReducesRows) {
-      if (lanes <= kNarrow) return chain.Descend(rows, lanes, kIndices);
+      if (lanes <= 4 * kLanes) return chain.Descend(rows, lanes, kIndices);
     }
     int64_t row = 0;
     if (kReducesRows || lanes < kLongRow) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "backends/cpu/streaming.hpp"
+
 namespace plait::cpu {
 namespace {
 
@@ -18,6 +20,13 @@ int64_t distinct_elements(const Operand& operand) {
     if (operand.strides[axis] != 0) count *= operand.shape[axis];
   }
   return count;
+}
+
+bool has_transcendentals(const LoopProgram& program) {
+  return std::ranges::any_of(program.code, [](const Instruction& instruction) {
+    return instruction.kind == Instruction::Kind::apply && instruction.fn >= Fn::exp &&
+           instruction.fn <= Fn::gelu_tanh;
+  });
 }
 
 // More than 1 where an operand leaves gaps, as one part of a concatenation does for the others.
@@ -130,7 +139,7 @@ int64_t even_part(int64_t extent, int64_t most, int64_t unit) {
   return std::min(extent, round_up(ceil_div(extent, ceil_div(extent, std::max(most, unit))), unit));
 }
 
-void choose_sides(LoopNest& nest, bool transposes, int64_t scale) {
+void choose_sides(LoopNest& nest, bool transposes, bool is_slow, int64_t scale) {
   Tiling& tiling = nest.tiling;
   const int64_t lanes = nest.shape[tiling.lane_axis], rows = nest.shape[tiling.row_axis];
   const int64_t total = element_count(nest.shape);
@@ -163,7 +172,12 @@ void choose_sides(LoopNest& nest, bool transposes, int64_t scale) {
     constexpr int64_t kFewRows = 128, kFewStreams = 16;
     const bool revisits = nest.operands.back().strides[tiling.row_axis] != 0;
     const bool streams = !revisits && lanes > kStretch && total >= 2 * kUncachedElements;
-    const bool whole = rows <= (streams ? kFewStreams : kFewRows);
+    // Exponentials are worth keeping in L2 for the last pass, if that leaves tiles to share out.
+    constexpr int64_t kKeptElements = 48 << 10, kEnoughTiles = 8;
+    const bool keeps =
+        revisits && is_slow &&
+        rows * std::min(lanes, kFewRows) <= std::min(kKeptElements, total / kEnoughTiles);
+    const bool whole = keeps || rows <= (streams ? kFewStreams : kFewRows);
     const bool of_bytes = std::ranges::all_of(
         nest.operands, [](const Operand& operand) { return bits_of(operand.dtype) <= 8; });
     elements *= of_bytes ? 4 : 2;
@@ -191,14 +205,15 @@ void choose_sides(LoopNest& nest, bool transposes, int64_t scale) {
 }
 
 // Whether the outputs could not stay cached beside the inputs, and are written in whole lines.
-bool suits_streaming(const LoopNest& nest, std::span<const Operand> outputs, bool transposes) {
-  constexpr int64_t kOutputBytes = 30 << 20, kAllBytes = 48 << 20;
-  const auto bytes = [](const Operand& operand) {
-    return bytes_of(operand.dtype, distinct_elements(operand));
+bool suits_streaming(const LoopNest& nest, std::span<const Operand> outputs, bool transposes,
+                     bool is_slow) {
+  // Slow arithmetic hides plain stores, but streaming would come after it.
+  const auto bytes = [is_slow](const Operand& operand) {
+    return bytes_of(operand.dtype, distinct_elements(operand)) / (is_slow ? 4 : 1);
   };
   int64_t all = 0;
   for (const Operand& operand : nest.operands) all += bytes(operand);
-  return all >= kAllBytes && bytes(std::ranges::max(outputs, {}, bytes)) >= kOutputBytes &&
+  return is_worth_streaming(bytes(std::ranges::max(outputs, {}, bytes)), all) &&
          (!transposes || nest.tiling.max_lanes == nest.shape[nest.tiling.lane_axis]);
 }
 
@@ -227,14 +242,15 @@ LoopNest plan_nest(const Step& step, int64_t scale) {
   const Operand& output = nest.operands.back();
   nest.has_sparse_output = tiling.reduced_axes == 0 && sparseness(output) > 1 &&
                            span_of(output.shape, output.strides) > 8 * kTileElements;
-  choose_sides(nest, turned >= 0, scale);
+  const bool is_slow = has_transcendentals(std::get<Loop>(step.work).program);
+  choose_sides(nest, turned >= 0, is_slow, scale);
 
   for (int axis = 0; axis < std::ssize(nest.shape); ++axis) {
     if (contains(tiling.reduced_axes, axis) && tiling.side(axis) < nest.shape[axis])
       tiling.one_tile = false;
   }
   tiling.has_prologue = element_count(nest.shape) > 2 * tiling.max_rows * tiling.max_lanes;
-  tiling.stream_stores = suits_streaming(nest, step.outputs, turned >= 0);
+  tiling.stream_stores = suits_streaming(nest, step.outputs, turned >= 0, is_slow);
   return nest;
 }
 

@@ -18,34 +18,59 @@ HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::matmul::HWY_NAMESPACE {
 namespace {
 
-template <Spread kSpread>
-struct UnsignedRows : WordLoads<kSpread> {
+using Integers = hn::RebindToSigned<Floats>;
+template <class T>
+HWY_INLINE auto as(Words words) {
+  return hn::BitCast(hn::Repartition<T, Floats>(), words);
+}
+
+// The odd or the even bytes, each as 16 bits.
+template <bool kSigned>
+HWY_INLINE Words half_of_bytes(Words words, bool odd) {
+  const auto pairs = as<hwy::If<kSigned, int16_t, uint16_t>>(words);
+  if (!kSigned && !odd)
+    return hn::BitCast(Floats(), hn::And(pairs, hn::Set(hn::DFromV<decltype(pairs)>(), 255)));
+  return hn::BitCast(Floats(), hn::ShiftRight<8>(odd ? pairs : hn::ShiftLeft<8>(pairs)));
+}
+
+// One factor is u8 and the other s8.
+template <Spread kSpread, bool kSignedRows>
+struct Bytes : WordLoads<kSpread> {
   static constexpr bool kPacksWords = true;
-  using Integers = hn::RebindToSigned<Floats>;
+  static constexpr int kParts = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3_DL ? 2 : 1;
   // Highway's own vector has 64-bit lanes underneath, and GCC would keep each sum in both forms.
   using Sum [[gnu::vector_size(kLanes * kWordBytes)]] = int32_t;
-  using Raw = decltype(hn::Vec<Integers>::raw);
+  static HWY_INLINE hn::Vec<Integers> vector_of(Sum sum) {
+    return hn::Vec<Integers>{decltype(hn::Vec<Integers>::raw)(sum)};
+  }
 
   static HWY_INLINE Sum zero() { return Sum{}; }
+  static HWY_INLINE Words part_of_row(Words words, int part) {
+    return kParts == 1 ? words : half_of_bytes<kSignedRows>(words, part == 0);
+  }
+  static HWY_INLINE Words part_of_lanes(Words words, int part) {
+    return kParts == 1 ? words : half_of_bytes<!kSignedRows>(words, part == 0);
+  }
   static HWY_INLINE Sum add_product(Words row, Words lanes, Sum sum) {
-    return Sum(hn::SumOfMulQuadAccumulate(Integers(),
-                                          hn::BitCast(hn::Repartition<uint8_t, Floats>(), row),
-                                          hn::BitCast(hn::Repartition<int8_t, Floats>(), lanes),
-                                          hn::Vec<Integers>{Raw(sum)})
-                   .raw);
+    if constexpr (kParts > 1) {
+      sum += Sum(hn::WidenMulPairwiseAdd(Integers(), as<int16_t>(row), as<int16_t>(lanes)).raw);
+#if HWY_ARCH_X86
+      asm("" : "+v"(sum));  // Or else the products wait for each other, in more registers.
+#endif
+      return sum;
+    } else {
+      return Sum(hn::SumOfMulQuadAccumulate(Integers(), as<uint8_t>(kSignedRows ? lanes : row),
+                                            as<int8_t>(kSignedRows ? row : lanes), vector_of(sum))
+                     .raw);
+    }
   }
-  static HWY_INLINE Words finish(Sum sum) {
-    return hn::ConvertTo(Floats(), hn::Vec<Integers>{Raw(sum)});
-  }
+  static HWY_INLINE Words finish(Sum sum) { return hn::ConvertTo(Floats(), vector_of(sum)); }
 };
 
 template <Spread kSpread>
-struct UnsignedLanes : UnsignedRows<kSpread> {
-  using Sum = typename UnsignedRows<kSpread>::Sum;
-  static HWY_INLINE Sum add_product(Words row, Words lanes, Sum sum) {
-    return UnsignedRows<kSpread>::add_product(lanes, row, sum);
-  }
-};
+using UnsignedRows = Bytes<kSpread, false>;
+template <Spread kSpread>
+using UnsignedLanes = Bytes<kSpread, true>;
 
 }  // namespace
 

@@ -36,6 +36,11 @@ struct WordLoads {
   static constexpr int kRowStepBytes =
       kWordBytes * (kSpread == Spread::one ? 1 : (kSpread == Spread::quad ? 4 : kLanes));
 
+  // Without an instruction for whole words, a step takes their odd elements and then the even.
+  static constexpr int kParts = 1;
+  static HWY_INLINE Words part_of_row(Words words, int /*part*/) { return words; }
+  static HWY_INLINE Words part_of_lanes(Words words, int /*part*/) { return words; }
+
   static HWY_INLINE Words load_lanes(const std::byte* at, int /*step*/ = 0) {
     return hn::LoadU(Floats(), reinterpret_cast<const float*>(at));
   }
@@ -156,19 +161,24 @@ class Strip {
   static constexpr bool kSingle = Math::spread == Spread::one;
   static constexpr bool kMayBeRagged = !kSingle || Math::kPacksWords;
 
-  template <class LoadRow>
+  template <int kPart = 0, class LoadRow>
   HWY_INLINE void take_step(int step, const LoadRow& load_row) {
     Words across[kVectors];
     HWY_UNROLL(4)
     for (int v = 0; v < kVectors; ++v)
-      across[v] = Math::load_lanes(lanes_ + v * kLanes * Math::kLaneBytes, step);
+      across[v] = Math::part_of_lanes(
+          Math::load_lanes(lanes_ + v * kLanes * Math::kLaneBytes, step), kPart);
     HWY_UNROLL(6)
     for (int r = 0; r < kRows; ++r) {
-      const Words row = load_row(r);
+      const Words row = Math::part_of_row(load_row(r), kPart);
       HWY_UNROLL(4)
       for (int v = 0; v < kVectors; ++v)
         sums_[r][v] = Math::add_product(row, across[v], sums_[r][v]);
     }
+    // Loading again is cheaper than the registers that keeping the words would take.
+    if constexpr (Math::kParts * Math::kStepsPerLoad > 1)
+      std::atomic_signal_fence(std::memory_order_seq_cst);
+    if constexpr (kPart + 1 < Math::kParts) take_step<kPart + 1>(step, load_row);
   }
 
   // From `at` to `stop`, which count bytes of the rows.
@@ -178,8 +188,6 @@ class Strip {
       HWY_UNROLL(2)
       for (int step = 0; step < Math::kStepsPerLoad; ++step, at += row_step_) {
         take_step(step, [&](int r) HWY_ATTR { return Math::load_row(rows_[r] + at); });
-        // Loading the lanes again is cheaper than the registers that keeping them would take.
-        if constexpr (Math::kStepsPerLoad > 1) std::atomic_signal_fence(std::memory_order_seq_cst);
       }
       lanes_ += lane_step_;
     } while (at < stop);

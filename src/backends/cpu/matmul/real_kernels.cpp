@@ -22,20 +22,27 @@ struct Singles : WordLoads<kSpread> {
   static HWY_INLINE Words finish(Sum sum) { return sum; }
 };
 
+using Halves = hn::Repartition<hwy::bfloat16_t, Floats>;
+
+HWY_INLINE Words half_of_pairs(Words pairs, bool odd) {
+  const auto halves = hn::BitCast(Halves(), pairs);
+  return odd ? hn::PromoteOddTo(Floats(), halves) : hn::PromoteEvenTo(Floats(), halves);
+}
+
 template <Spread kSpread>
 struct Pairs : Singles<kSpread> {
   static constexpr bool kPacksWords = true;
+  static constexpr int kParts = HWY_NATIVE_DOT_BF16 ? 1 : 2;
+  static HWY_INLINE Words part_of_row(Words words, int part) {
+    return kParts == 1 ? words : half_of_pairs(words, part == 0);
+  }
+  static HWY_INLINE Words part_of_lanes(Words words, int part) { return part_of_row(words, part); }
   static HWY_INLINE Words add_product(Words row, Words lanes, Words sum) {
-    const Floats d;
-    const hn::Repartition<hwy::bfloat16_t, Floats> halves;
-    const auto a = hn::BitCast(halves, row), b = hn::BitCast(halves, lanes);
-    if constexpr (HWY_NATIVE_DOT_BF16) {
-      Words unused = hn::Zero(d);
-      sum = hn::ReorderWidenMulAccumulate(d, a, b, sum, unused);
-      return hn::RearrangeToOddPlusEven(sum, unused);
-    } else {
-      return hn::MulEvenAdd(d, a, b, hn::MulOddAdd(d, a, b, sum));
-    }
+    if constexpr (kParts > 1) return hn::MulAdd(row, lanes, sum);
+    Words unused = hn::Zero(Floats());
+    sum = hn::ReorderWidenMulAccumulate(Floats(), hn::BitCast(Halves(), row),
+                                        hn::BitCast(Halves(), lanes), sum, unused);
+    return hn::RearrangeToOddPlusEven(sum, unused);
   }
 };
 
@@ -50,9 +57,7 @@ struct HalfLanes : Singles<Spread::one> {
 struct PairLanes : Singles<Spread::one> {
   static constexpr int kStepsPerLoad = 2;
   static HWY_INLINE Words load_lanes(const std::byte* at, int step) {
-    const hn::Repartition<hwy::bfloat16_t, Floats> halves;
-    const auto pairs = hn::LoadU(halves, reinterpret_cast<const hwy::bfloat16_t*>(at));
-    return step == 0 ? hn::PromoteEvenTo(Floats(), pairs) : hn::PromoteOddTo(Floats(), pairs);
+    return half_of_pairs(Singles::load_lanes(at), step == 1);
   }
 };
 

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "backends/cpu/kernels/tile_ops.hpp"
+#include "backends/cpu/streaming.hpp"
+
 namespace plait::cpu::resize {
 namespace {
 
@@ -32,7 +35,7 @@ std::vector<Pair> pairs_of(const ir::Taps& taps, int64_t stride) {
 
 class OnePassKernel final : public Kernel {
  public:
-  OnePassKernel(const Geometry& geometry, int nthr, const Routines& routines)
+  OnePassKernel(const Geometry& geometry, const Options& options, const Routines& routines)
       : geometry_(geometry),
         rows_(pairs_of(geometry.height(), geometry.input.strides[kHeight])),
         pixels_(pairs_of(geometry.along, geometry.row.pixel_stride)) {
@@ -48,14 +51,15 @@ class OnePassKernel final : public Kernel {
       pass_ = routines.by_pixels[picks];
     }
 
-    const int64_t vectors = ceil_div(std::ssize(pixels_) * row.channels, routines.lanes);
+    const int64_t vectors = ceil_div(row_size(), routines.lanes);
     const double nanoseconds = total_rows() * (1 + vectors * (picks ? 1.0 : 1.5));
-    const int64_t per_thread = std::clamp<double>(nanoseconds / nthr / 40e3, 1, 16);
-    rows_per_item_ = ceil_div(total_rows(), nthr * per_thread);
+    const int64_t per_thread = std::clamp<double>(nanoseconds / options.nthr / 40e3, 1, 16);
+    rows_per_item_ = ceil_div(total_rows(), options.nthr * per_thread);
     needs_.name = "resize in one pass";
     needs_.phases = {{ceil_div(total_rows(), rows_per_item_), nanoseconds}};
     needs_.own_bytes = (rows_.size() + pixels_.size()) * sizeof(Pair) +
                        shuffles_.size() * sizeof(OnePass::Shuffle);
+    plan_streaming(options.isa);
   }
 
   bool is_usable() const { return pass_ != nullptr; }
@@ -79,16 +83,45 @@ class OnePassKernel final : public Kernel {
       job.from = from + start_in(input, geometry_.depth.first[z]);
       job.to = to + start_in(output, z) + y * job.to_stride * element;
       job.rows = std::span(rows_).subspan(y, std::min(left, height - y));
-      pass_(job);
+      stream_.run ? pass_through_slot(job, frame.slot) : pass_(job);
     }
+    if (stream_.run) finish_streaming();
   }
 
  private:
   int64_t total_rows() const { return geometry_.planes * std::ssize(rows_); }
 
+  int64_t row_size() const { return std::ssize(pixels_) * job_.channels; }
+
+  void plan_streaming(Isa isa) {
+    constexpr int64_t kSlotBytes = 8 << 10, kLongestRowBytes = 128 << 10;
+    const DType dtype = geometry_.result;
+    const int64_t row_bytes = bytes_of(dtype, row_size()), bytes = total_rows() * row_bytes;
+    if (row_bytes > kLongestRowBytes ||
+        !is_worth_streaming(bytes, bytes + bytes_of(dtype, element_count(geometry_.input.shape))))
+      return;
+    stream_ = {.run = stream_op(isa), .to = 0, .from = {1, -1, -1}, .to_step = bytes_of(dtype, 1)};
+    rows_per_slot_ = ceil_div(kSlotBytes, row_bytes);
+    needs_.slot_bytes = round_up(rows_per_slot_ * row_bytes, 64);
+  }
+
+  void pass_through_slot(const OnePass& whole, std::byte* slot) const {
+    const int64_t element = stream_.to_step, rows = std::ssize(whole.rows);
+    OnePass part = whole;
+    part.to = slot, part.to_stride = row_size();
+    for (int64_t row = 0; row < rows; row += rows_per_slot_) {
+      part.rows = whole.rows.subspan(row, std::min(rows_per_slot_, rows - row));
+      pass_(part);
+      const int64_t step = whole.to_stride * element;
+      const Place places[] = {{reinterpret_cast<int64_t>(whole.to) + row * step, step},
+                              {reinterpret_cast<int64_t>(slot), row_size() * element}};
+      stream_.run(stream_, places, std::ssize(part.rows), row_size());
+    }
+  }
+
   // False if some vector of results reads more than a vector of the source.
   bool add_shuffles(int64_t lanes) {
-    const int64_t channels = job_.channels, size = std::ssize(pixels_) * channels;
+    const int64_t channels = job_.channels, size = row_size();
     for (int64_t next = 0; next < size; next += lanes) {
       // The last vector moves back to end with its row, in the source too.
       const int64_t to = std::max<int64_t>(std::min(next, size - lanes), 0);
@@ -114,7 +147,8 @@ class OnePassKernel final : public Kernel {
   std::vector<OnePass::Shuffle> shuffles_;
   OnePass job_;
   OnePassFn pass_ = nullptr;
-  int64_t rows_per_item_ = 1;
+  TileOp stream_;  // From the slot to an output that is too large to cache.
+  int64_t rows_per_item_ = 1, rows_per_slot_ = 0;
 };
 
 }  // namespace
@@ -129,7 +163,7 @@ KernelPtr try_make_one_pass(const KernelRequest& request, const Geometry& geomet
     return nullptr;
   }
   auto kernel = std::make_unique<OnePassKernel>(
-      geometry, request.options.nthr,
+      geometry, request.options,
       routines_for(geometry.result, geometry.result, request.options.isa));
   return kernel->is_usable() ? std::move(kernel) : nullptr;
 }

@@ -3,6 +3,7 @@
 
 #include "backends/cpu/rewrites/product_rewrites.hpp"
 #include "backends/cpu/rewrites/weight_packing.hpp"
+#include "base/axis_orders.hpp"
 
 namespace plait::cpu {
 namespace {
@@ -28,13 +29,9 @@ std::optional<Expr> multiply_in_parts(Expr a, Expr b, ir::MatMul op, const Dims&
   const int axis = a.rank() - 2;
   const int64_t each = depth / parts / 64 * 64, whole = parts * each;
   const auto split = [&](Expr x, int along) {
-    Dims apart = x.shape();
-    apart[along] = each;
-    apart.insert(apart.begin() + along, parts);
-    return reshape(slice(x, along, 0, whole), apart);
+    return reshape(slice(x, along, 0, whole), spliced(x.shape(), along, along + 1, {parts, each}));
   };
-  Dims batch = shape;
-  batch.insert(batch.begin() + axis, parts);
+  const Dims batch = spliced(shape, axis, axis, {parts});
   const Expr products =
       make(op, {swap_axes(split(a, axis + 1), axis, axis + 1), split(b, axis)}, DType::f32, batch);
   const Expr sum = reshape(reduce(Fn::add, products, axis_bit(axis)), shape);

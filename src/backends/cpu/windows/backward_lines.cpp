@@ -7,6 +7,7 @@
 #include <hwy/highway.h>
 
 #include "backends/cpu/kernels/tile_blocks-inl.hpp"
+#include "backends/cpu/windows/stencil_taps-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::HWY_NAMESPACE {
@@ -40,7 +41,7 @@ HWY_INLINE void scatter(const StencilLine& line, int64_t window, const Range& ta
       best[i] = hn::Set(d, -INFINITY), winners[i] = tap;
     }
     if constexpr (kStencil == Stencil::maximum_backward) {
-      line.for_each_tap(window, taps, [&](int64_t at, int64_t) HWY_ATTR {
+      for_each_tap(line, window, taps, [&](int64_t at, int64_t) HWY_ATTR {
         HWY_UNROLL(8)
         for (int i = 0; i < kWindows; ++i) {
           const VF value = hn::LoadU(
@@ -54,7 +55,7 @@ HWY_INLINE void scatter(const StencilLine& line, int64_t window, const Range& ta
       tap = hn::Zero(di);
     }
     float* gradient = line.gradient + channel;
-    line.for_each_tap(window, taps, [&](int64_t at, int64_t) HWY_ATTR {
+    for_each_tap(line, window, taps, [&](int64_t at, int64_t) HWY_ATTR {
       HWY_UNROLL(8)
       for (int i = 0; i < kWindows; ++i) {
         float* to = gradient + (at + i * window_step);

@@ -10,6 +10,7 @@
 
 #include "backends/cpu/kernels/tile_blocks-inl.hpp"
 #include "backends/cpu/kernels/tile_functions-inl.hpp"
+#include "backends/cpu/windows/stencil_taps-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::HWY_NAMESPACE {
@@ -176,7 +177,7 @@ void PoolDirectly(const StencilLine& HWY_RESTRICT line) {
       // The last vector overlaps the one before it.
       const int64_t last = std::min((kCount - 1) * kLanes, line.channels - kLanes - first);
       const auto offset = PLAIT_EACH(v) { return v < kCount - 1 ? v * kLanes : last; };
-      line.for_each_tap(window, taps, [&](int64_t at, int64_t) HWY_ATTR {
+      for_each_tap(line, window, taps, [&](int64_t at, int64_t) HWY_ATTR {
         const auto* from = static_cast<const Storage<kType>*>(line.image) + (at + first);
         Prefetch(line, from);
         Repeat<kCount>(PLAIT_EACH(v) {

@@ -7,6 +7,7 @@
 #include <hwy/highway.h>
 
 #include "backends/cpu/kernels/tile_blocks-inl.hpp"
+#include "backends/cpu/windows/stencil_taps-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::HWY_NAMESPACE {
@@ -82,14 +83,14 @@ HWY_NOINLINE void slide(const StencilLine& shared_line, const Range& windows, co
       VF results[kVectors][kWindows];
       Repeat<kVectors * kWindows>(
           PLAIT_EACH(i) { results[i / kWindows][i % kWindows] = hn::Zero(DF()); });
-      line.for_each_tap(window, kTaps > 1 ? Range{0, 1} : taps,
-                        [&](int64_t at, int64_t weight) HWY_ATTR __attribute__((always_inline)) {
-                          Repeat<kVectors>(PLAIT_EACH(v) {
-                            take<kType, kTaps, kStride>(image + (at + channel(v)), step,
-                                                        line.weights + weight + channel(v), line,
-                                                        inside, results[v]);
-                          });
-                        });
+      for_each_tap(line, window, kTaps > 1 ? Range{0, 1} : taps,
+                   [&](int64_t at, int64_t weight) HWY_ATTR __attribute__((always_inline)) {
+                     Repeat<kVectors>(PLAIT_EACH(v) {
+                       take<kType, kTaps, kStride>(image + (at + channel(v)), step,
+                                                   line.weights + weight + channel(v), line, inside,
+                                                   results[v]);
+                     });
+                   });
       Repeat<kVectors>(PLAIT_EACH(v) {
         line.narrow_values ? store<DType::bf16>(line, window, channel(v), results[v])
                            : store<DType::f32>(line, window, channel(v), results[v]);

@@ -39,23 +39,6 @@ struct StencilLine {
   float* buffer;
   int64_t buffered_windows;
 
-  // Calls visit(image offset, weight offset) for each tap of a window that falls on the image.
-  template <class Visit>
-  [[gnu::always_inline]] void for_each_tap(int64_t window, const Range& taps,
-                                           const Visit& visit) const {
-    const int64_t first = origin + width.input_at(window, taps.begin) * pixel_step;
-    const int64_t step = width.dilation * pixel_step;
-    for (int64_t plane = 0; plane < planes; ++plane) {
-      for (int64_t row = 0; row < rows; ++row) {
-        int64_t at = first + plane * plane_step + row * row_step;
-        int64_t weight = plane * weight_plane_step + row * weight_row_step + taps.begin * tap_step;
-#pragma GCC unroll 1
-        for (int64_t tap = taps.begin; tap < taps.end; ++tap, at += step, weight += tap_step)
-          visit(at, weight);
-      }
-    }
-  }
-
   float share_of(int64_t window, const Range& taps) const {
     const int64_t count =
         (counts_padding ? width.padded_taps_of(window) : taps).size() * counted_rows;

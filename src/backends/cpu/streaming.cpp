@@ -1,0 +1,24 @@
+#include "backends/cpu/streaming.hpp"
+
+#include <algorithm>
+#include <fstream>
+
+namespace plait::cpu {
+namespace {
+
+// A larger cache is shared by many cores. sysconf() would count all of an AMD socket's.
+int64_t usable_cache_bytes() {
+  constexpr int64_t kMost = 32 << 20;
+  int64_t kibibytes = 0;
+  std::ifstream("/sys/devices/system/cpu/cpu0/cache/index3/size") >> kibibytes;
+  return kibibytes > 0 ? std::min(kibibytes << 10, kMost) : kMost;
+}
+
+}  // namespace
+
+bool is_worth_streaming(int64_t output_bytes, int64_t all_bytes) {
+  static const int64_t cache = usable_cache_bytes();
+  return output_bytes >= cache / 16 * 15 && all_bytes >= cache / 2 * 3;
+}
+
+}  // namespace plait::cpu
