@@ -60,7 +60,7 @@ class Reader {
   size_t get_count() { return get_below(rest_.size(), "the length of a list"); }
   template <class Number>
   Number get_fixed() {
-    Number value;
+    Number value{};
     take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     return value;
   }

@@ -141,6 +141,7 @@ bool holds_in_child(const Body& body) {
   const pid_t child = fork();
   if (child == 0) {
     alarm(120);
+    // NOLINTNEXTLINE(bugprone-exception-escape): an exception must end the child.
     _exit([&]() noexcept { return body(); }() ? 0 : 1);
   }
   int status = -1;

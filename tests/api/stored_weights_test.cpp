@@ -88,6 +88,7 @@ struct Case {
   double growth;  // Of the weights, in the form that is run.
   std::function<void(Model&)> build;
 };
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): it would fail the tests.
 const std::vector<std::pair<std::string, Case>> kCases = {
     {"matmul",
      {1.1,

@@ -16,7 +16,7 @@ struct Session : Folder {
     const std::string examples = std::filesystem::absolute("examples");
     write("line.sh", "PATH='" PLAIT_PROGRAMS "':$PATH; examples='" + examples + "'\n" + line);
     const std::string run = "cd '" + *this / "" + "' && sh -e line.sh >stdout 2>stderr";
-    const int status = std::system(run.c_str());
+    const int status = std::system(run.c_str());  // NOLINT(bugprone-command-processor)
     out = read_file(*this / "stdout");
     err = read_file(*this / "stderr");
     UNSCOPED_INFO(line << "\n" << out << err);

@@ -45,7 +45,7 @@ def encoder_layer(x: Tensor, *arguments: Any) -> Tensor:
     norm_1, norm_2, up, down, (mask, mask_type) = (arguments[i : i + 2] for i in range(9, 19, 2))
 
     def attend_to_self(x: Tensor) -> Tensor:
-        rest = *attention, mask, False, False, mask_type
+        rest: tuple[Any, ...] = (*attention, mask, False, False, mask_type)
         return multi_head_attention(x, x, x, *rest)[0]
 
     def feed_forward(x: Tensor) -> Tensor:

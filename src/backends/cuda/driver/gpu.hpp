@@ -39,25 +39,27 @@ using Owned = std::unique_ptr<std::remove_pointer_t<Pointer>, Destroy<kDestroy>>
 class InContext {
  public:
   // If this fails, so does the next call, which reports it.
-  explicit InContext(CUcontext context) : pushed_(driver().push_context(context) == CUDA_SUCCESS) {}
+  explicit InContext(CUcontext context) : pushed_(driver_.push_context(context) == CUDA_SUCCESS) {}
   InContext(const InContext&) = delete;
   ~InContext() {
     CUcontext own = nullptr;
-    if (pushed_) driver().pop_context(&own);
+    if (pushed_) driver_.pop_context(&own);
   }
 
  private:
+  const EntryPoints& driver_ = driver();
   bool pushed_;
 };
 
 // Lets this thread allocate, load and free while the host is capturing a stream.
 class OutsideCapture {
  public:
-  OutsideCapture() { driver().exchange_capture_mode(&mode_); }
+  OutsideCapture() { driver_.exchange_capture_mode(&mode_); }
   OutsideCapture(const OutsideCapture&) = delete;
-  ~OutsideCapture() { driver().exchange_capture_mode(&mode_); }
+  ~OutsideCapture() { driver_.exchange_capture_mode(&mode_); }
 
  private:
+  const EntryPoints& driver_ = driver();
   CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 
