@@ -6,18 +6,21 @@
 namespace plait::cpu {
 namespace {
 
-// A larger cache is shared by many cores. sysconf() would count all of an AMD socket's.
+// A larger cache is shared by many cores.
+constexpr int64_t kLargestCache = 32 << 20;
+
+// sysconf() would count all of an AMD socket's.
 int64_t usable_cache_bytes() {
-  constexpr int64_t kMost = 32 << 20;
   int64_t kibibytes = 0;
   std::ifstream("/sys/devices/system/cpu/cpu0/cache/index3/size") >> kibibytes;
-  return kibibytes > 0 ? std::min(kibibytes << 10, kMost) : kMost;
+  return kibibytes > 0 ? std::min(kibibytes << 10, kLargestCache) : kLargestCache;
 }
 
 }  // namespace
 
-bool is_worth_streaming(int64_t output_bytes, int64_t all_bytes) {
-  static const int64_t cache = usable_cache_bytes();
+bool is_worth_streaming(int64_t output_bytes, int64_t all_bytes, bool is_slow) {
+  static const int64_t usable = usable_cache_bytes();
+  const int64_t cache = is_slow ? kLargestCache : usable;
   return output_bytes >= cache / 16 * 15 && all_bytes >= cache / 2 * 3;
 }
 

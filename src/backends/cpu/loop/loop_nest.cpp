@@ -207,13 +207,12 @@ void choose_sides(LoopNest& nest, bool transposes, bool is_slow, int64_t scale) 
 // Whether the outputs could not stay cached beside the inputs, and are written in whole lines.
 bool suits_streaming(const LoopNest& nest, std::span<const Operand> outputs, bool transposes,
                      bool is_slow) {
-  // Slow arithmetic hides plain stores, but streaming would come after it.
-  const auto bytes = [is_slow](const Operand& operand) {
-    return bytes_of(operand.dtype, distinct_elements(operand)) / (is_slow ? 4 : 1);
+  const auto bytes = [](const Operand& operand) {
+    return bytes_of(operand.dtype, distinct_elements(operand));
   };
   int64_t all = 0;
   for (const Operand& operand : nest.operands) all += bytes(operand);
-  return is_worth_streaming(bytes(std::ranges::max(outputs, {}, bytes)), all) &&
+  return is_worth_streaming(bytes(std::ranges::max(outputs, {}, bytes)), all, is_slow) &&
          (!transposes || nest.tiling.max_lanes == nest.shape[nest.tiling.lane_axis]);
 }
 
@@ -242,7 +241,8 @@ LoopNest plan_nest(const Step& step, int64_t scale) {
   const Operand& output = nest.operands.back();
   nest.has_sparse_output = tiling.reduced_axes == 0 && sparseness(output) > 1 &&
                            span_of(output.shape, output.strides) > 8 * kTileElements;
-  const bool is_slow = has_transcendentals(std::get<Loop>(step.work).program);
+  const LoopProgram& program = std::get<Loop>(step.work).program;
+  const bool is_slow = has_transcendentals(program);
   choose_sides(nest, turned >= 0, is_slow, scale);
 
   for (int axis = 0; axis < std::ssize(nest.shape); ++axis) {
@@ -250,7 +250,11 @@ LoopNest plan_nest(const Step& step, int64_t scale) {
       tiling.one_tile = false;
   }
   tiling.has_prologue = element_count(nest.shape) > 2 * tiling.max_rows * tiling.max_lanes;
-  tiling.stream_stores = suits_streaming(nest, step.outputs, turned >= 0, is_slow);
+  const bool widens_and_narrows =
+      bits_of(output.dtype) == 16 &&
+      std::ranges::contains(program.code, Instruction::Kind::apply, &Instruction::kind);
+  tiling.stream_stores =
+      suits_streaming(nest, step.outputs, turned >= 0, is_slow || widens_and_narrows);
   return nest;
 }
 
