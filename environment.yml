@@ -7,6 +7,7 @@ dependencies:
   - gcc=16
   - gxx=16
   - clang-tools=22
+  - clang-22  # The built-in headers that clang-tidy needs.
   - cmake=4.4
   - ninja
   - ccache
