@@ -32,6 +32,7 @@ namespace plait {
   X(sigmoid,   1, value, 1 / (1 + exp(-a)),       NONE)                                           \
   X(silu,      1, value, a / (1 + exp(-a)),       NONE)                                           \
   X(mish,      1, value, a / (1 + 2 / (exp(a) * (exp(a) + 2))), NONE)                             \
+  X(softplus,  1, value, fmax(a, R(0)) + log1p(exp(-fabs(a))), NONE)                              \
   X(gelu_erf,  1, value, a / 2 * erfc(-a * R(0.7071067811865476)), NONE)                          \
   X(gelu_tanh, 1, value, a / (1 + exp(-a * (R(1.5957691216057308) + R(0.07135481627260025) * a * a))), NONE) \
   X(add,       2, value, a + b,                   U(a) + U(b))                                    \
@@ -74,6 +75,15 @@ const FnFacts& facts_of(Fn fn);
 constexpr bool commutes(Fn fn) {
   return fn == Fn::add || fn == Fn::mul || fn == Fn::max || fn == Fn::min || fn == Fn::eq ||
          fn == Fn::ne;
+}
+
+// These are polynomials of many terms, where the others are an instruction or two.
+constexpr bool is_transcendental(Fn fn) {
+  return (fn >= Fn::exp && fn <= Fn::gelu_tanh) || fn == Fn::pow;
+}
+constexpr bool is_slow(Fn fn) {
+  return is_transcendental(fn) || fn == Fn::sqrt || fn == Fn::rsqrt || fn == Fn::div ||
+         fn == Fn::rem || fn == Fn::philox;
 }
 
 constexpr bool rounds(Fn fn) { return fn == Fn::floor || fn == Fn::round || fn == Fn::trunc; }

@@ -1,5 +1,6 @@
 #include "compiler/prepare_loops.hpp"
 
+#include "base/axis_orders.hpp"
 #include "compiler/rewrite.hpp"
 
 namespace plait::compiler {
@@ -27,8 +28,7 @@ Rewritten reduce_in_two_steps(Expr x) {
   int64_t parts = std::min(extent, kMaxParts);
   while (extent % parts != 0 && parts > kFewRows) --parts;
   const int64_t whole = extent / parts * parts;
-  shape[outer] = whole / parts;
-  shape.insert(shape.begin() + outer, parts);
+  shape = spliced(shape, outer, outer + 1, {parts, whole / parts});
   const AxisSet below = axis_bit(outer) - 1;
   const Expr partial =
       ir::reduce(reduce.fn, ir::reshape(ir::slice(x.arg(0), outer, 0, whole), shape),
@@ -46,9 +46,7 @@ Rewritten select_between_halves(Expr x) {
       x.arg(0).shape() != x.arg(1).shape() || x.arg(0).extent(-1) < kWorthVectors) {
     return std::nullopt;
   }
-  Dims half = x.shape();
-  half[concat->axis] = 1;
-  half.push_back(x.arg(0).extent(-1));
+  const Dims half = spliced(x.arg(0).shape(), concat->axis, concat->axis, {1});
   const Expr is_second = ir::cast(ir::iota(x.graph(), {2, 1}, 0), DType::boolean);
   return ir::reshape(
       ir::select(is_second, ir::reshape(x.arg(1), half), ir::reshape(x.arg(0), half)), x.shape());

@@ -81,6 +81,23 @@ TEST_CASE("every conversion rounds, saturates and wraps as the reference does") 
   }
 }
 
+TEST_CASE("the sign of a 16-bit real changes exactly, in any layout and beside other uses") {
+  for (const DType dtype : {DType::bf16, DType::f16}) {
+    for (const Fn fn : {Fn::abs, Fn::neg}) {
+      for (const Dims& strides : {Dims{}, Dims{1, 33}, Dims{40, 1}}) {
+        for (const DType result : {DType::bf16, DType::f16}) {
+          ir::Graph graph;
+          const ir::Expr x = ir::cast(add_input(graph, {33, 37}, dtype, strides), DType::f32);
+          add_output(ir::cast(ir::apply(fn, {x}), result));
+          check_each_element(graph, 0, 0);
+          add_output(ir::apply(fn, {x}) * 2);
+          check_against_reference(graph, 0);
+        }
+      }
+    }
+  }
+}
+
 TEST_CASE("s64 divides exactly on either side of the limits of s32") {
   for (const double edge : {-0x1p31 - 1, -0x1p31, 0x1p31 - 1, 0x1p31}) {
     ir::Graph graph;

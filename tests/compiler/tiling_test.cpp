@@ -76,6 +76,14 @@ TEST_CASE("a chain that prefetches between its stages gives the same results") {
   }
 }
 
+TEST_CASE("a transposition beyond the cache gives the same results") {
+  for (const DType dtype : {DType::f32, DType::u8}) {
+    ir::Graph graph;
+    add_output(add_input(graph, {701, 753}, dtype, {1, 701}));
+    check_everywhere(graph, 0);
+  }
+}
+
 TEST_CASE("a long sum of equal terms stays accurate") {
   for (const Dims& shape : {Dims{1 << 22, 1}, Dims{1 << 18, 17}}) {
     ir::Graph graph;

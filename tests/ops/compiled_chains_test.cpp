@@ -24,6 +24,8 @@ TEST_CASE("the commonest ops run no interpreted chain") {
       {"SiLU", {half}},
       {"HardSwish", {rows}},
       {"Mish", {rows}},
+      {"SoftPlus", {rows}},
+      {"Abs", {half}},
       {"Add", {half, half}},
       {"Add", {rows, {{900, 1}}}},
       {"Multiply", {rows, lane}},

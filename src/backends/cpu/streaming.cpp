@@ -19,6 +19,7 @@ int64_t usable_cache_bytes() {
 }  // namespace
 
 bool is_worth_streaming(int64_t output_bytes, int64_t all_bytes, bool is_slow) {
+  if (output_bytes < (1 << 20)) return false;
   static const int64_t usable = usable_cache_bytes();
   const int64_t cache = is_slow ? kLargestCache : usable;
   return output_bytes >= cache / 16 * 15 && all_bytes >= cache / 2 * 3;

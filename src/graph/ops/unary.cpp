@@ -121,9 +121,7 @@ OpFamily unary_ops() {
           unary("Sin", "", Fn::sin),
           unary("SoftPlus", "beta:f32=1", "log(1 + exp(beta x)) / beta.",
                 [](Expr x, const Call& op) {
-                  const Expr t = x * op.real("beta");
-                  return (maximum(t, 0) + fn(Fn::log1p, fn(Fn::exp, -fn(Fn::abs, t)))) /
-                         op.real("beta");
+                  return fn(Fn::softplus, x * op.real("beta")) / op.real("beta");
                 }),
           unary("Sqrt", "", Fn::sqrt),
           unary("Square", "", "", [](Expr x, const Call&) { return x * x; }),

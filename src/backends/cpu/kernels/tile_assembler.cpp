@@ -198,7 +198,8 @@ TileValue TileAssembler::load(int input) {
   } else if (walk.transposed) {
     listing_.code.places[input].row_step = walk.lane_step;
     value.place = new_register(kByBoth, bytes);
-    emit(transpose_op(isa_, bytes), value.place, input, kByBoth);
+    emit(transpose_op(isa_, bytes), value.place, input, kByBoth).is_uncached =
+        element_count(operand.shape) >= kUncachedElements;
   } else if (!walk.consecutive) {
     value.place = new_register(walk.varies, bytes);
     emit_copy(value.place, bytes, input, walk.lane_step, walk.varies, bytes);

@@ -270,12 +270,24 @@ class Translator {
     held_[id].made = assembler_.finish_total(code_[id].fn, held_[id].total);
   }
 
+  // A change of sign alone needs no conversion to f32 and back.
+  std::optional<TileValue> with_sign_changed(int id, DType dtype) {
+    if (code_[id].kind == Kind::cast && code_[id].dtype == dtype) id = code_[id].args[0];
+    const Instruction& change = code_[id];
+    if (change.kind != Kind::apply || (change.fn != Fn::abs && change.fn != Fn::neg))
+      return std::nullopt;
+    const std::optional<int> input = narrow_input(change.args[0], facts_[id].varies);
+    if (!input || code_[*input].dtype != dtype) return std::nullopt;
+    return assembler_.map(sign_bit_op(isa_, change.fn), made(*input), dtype);
+  }
+
   void store(int output) {
     const int id = results_[output];
     if (outputs_.empty()) return assembler_.replace_source(value(id, DType::f32));
     const DType dtype = outputs_[output].dtype;
     const Instruction& last = code_[id];
     if (last.kind == Kind::load && assembler_.try_copy(last.input, output)) return;
+    if (const auto value = with_sign_changed(id, dtype)) return assembler_.store(*value, output);
 
     // The store itself converts from f32, so a final cast from a real need not run.
     if (last.kind == Kind::cast && last.dtype == dtype && dtype != DType::s64 &&

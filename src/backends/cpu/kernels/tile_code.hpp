@@ -11,6 +11,9 @@
 
 namespace plait::cpu {
 
+// A loop with fewer elements probably finds them in the second-level cache.
+constexpr int64_t kUncachedElements = 1 << 19;
+
 struct Tiling {
   int row_axis = 0, lane_axis = 0;
   int64_t max_rows = 1, max_lanes = 1;

@@ -40,6 +40,15 @@ HWY_INLINE VF Mish(VF x) {
   return hn::Mul(x, hn::Div(n, hn::Add(n, Splat(2.0f))));
 }
 
+// The logarithm is only needed from 1 to 2, where one polynomial gives it.
+HWY_INLINE VF SoftPlus(VF x) {
+  const VF e = Exp(hn::Neg(hn::Abs(x)));
+  return hn::MulAdd(e,
+                    Polynomial(e, 1.0f, -0.499981803f, 0.332840625f, -0.245368576f, 0.178471828f,
+                               -0.109022527f, 0.0449863563f, -0.00877887216f),
+                    AtLeast(x, 0.0f));
+}
+
 // While the quotient is small, a fused multiply-add leaves the exact remainder, or that less |b|.
 HWY_INLINE VF Remainder(VF a, VF b) {
   const VF size = hn::Abs(a), unit = hn::Abs(b), quotient = hn::Trunc(hn::Div(size, unit));
@@ -87,6 +96,7 @@ HWY_INLINE VF Evaluate(VF a, [[maybe_unused]] VF b, [[maybe_unused]] VF c) {
   else if constexpr (kFn == Fn::sigmoid) return TimesSigmoid(Splat(1.0f), a);
   else if constexpr (kFn == Fn::silu) return TimesSigmoid(a, a);
   else if constexpr (kFn == Fn::mish) return Mish(a);
+  else if constexpr (kFn == Fn::softplus) return SoftPlus(a);
   else if constexpr (kFn == Fn::gelu_erf) return GeluErf(a);
   else if constexpr (kFn == Fn::gelu_tanh) return GeluTanh(a);
   else if constexpr (kFn == Fn::add) return hn::Add(a, b);

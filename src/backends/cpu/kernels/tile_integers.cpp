@@ -97,6 +97,18 @@ void Map(const TileOp& op, const Place* places, int64_t rows, int64_t lanes) {
   }
 }
 
+template <Fn kFn>
+void ChangeSignBit(const TileOp& op, const Place* places, int64_t rows, int64_t lanes) {
+  Flatten(op, places, {sizeof(uint16_t), sizeof(uint16_t)}, rows, lanes);
+  for (int64_t r = 0; r < rows; ++r) {
+    const auto* from = places[op.from[0]].row<const uint16_t>(r);
+    auto* to = places[op.to].row<uint16_t>(r);
+    PLAIT_INDEPENDENT_ITERATIONS
+    for (int64_t i = 0; i < lanes; ++i)
+      to[i] = kFn == Fn::abs ? from[i] & 0x7FFF : from[i] ^ 0x8000;
+  }
+}
+
 // Four consecutive counters share one block of Philox, which compilers see.
 void Draw(const TileOp& op, const Place* places, int64_t rows, int64_t lanes) {
   const Place counters = places[op.from[2]];
@@ -217,6 +229,10 @@ namespace plait::cpu {
 TileFn integer_op(Isa isa, Fn fn, DType dtype) { return PLAIT_DISPATCH(isa, IntegerOp)(fn, dtype); }
 TileFn conversion_op(Isa isa, DType from, DType to) {
   return PLAIT_DISPATCH(isa, ConversionOp)(from, to);
+}
+TileFn sign_bit_op(Isa isa, Fn fn) {
+  return fn == Fn::abs ? PLAIT_DISPATCH(isa, ChangeSignBit<Fn::abs>)
+                       : PLAIT_DISPATCH(isa, ChangeSignBit<Fn::neg>);
 }
 TileFn draw_op(Isa isa) { return PLAIT_DISPATCH(isa, Draw); }
 TileFn index_op(Isa isa) { return PLAIT_DISPATCH(isa, Index); }

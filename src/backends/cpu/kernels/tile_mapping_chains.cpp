@@ -55,9 +55,9 @@ using Normalising = AnyOf<
 using Chains = AnyOf<
     Activations<DType::f32, DType::f32>, Activations<DType::bf16, DType::bf16>,
     Activations<DType::f32, DType::bf16>,
-    Unary<DType::f32, Fn::abs, Fn::neg, Fn::sign, Fn::mish, Fn::sqrt, Fn::rsqrt, Fn::exp, Fn::log, Fn::log1p, Fn::tanh, Fn::erf>,
-    Unary<DType::bf16, Fn::abs, Fn::exp, Fn::tanh>,
-    Unary<DType::f16, Fn::abs, Fn::hard_swish>,
+    Unary<DType::f32, Fn::abs, Fn::neg, Fn::sign, Fn::mish, Fn::softplus, Fn::sqrt, Fn::rsqrt, Fn::exp, Fn::log, Fn::log1p, Fn::tanh, Fn::erf>,
+    Unary<DType::bf16, Fn::exp, Fn::tanh>,
+    Unary<DType::f16, Fn::hard_swish>,
     Binary<DType::f32>, Binary<DType::bf16>,
     Normalising<DType::f32>, Normalising<DType::bf16>, Normalising<DType::f16>,
     Compiled<kRead, kMinus, kWrite>,

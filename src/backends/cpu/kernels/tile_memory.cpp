@@ -163,9 +163,8 @@ HWY_INLINE void TransposeSquare(D d, hn::Vec<D> (&block)[kSide]) {
 template <class D, bool kPrefetches = false>
 void Transpose(const TileOp& op, const Place* places, int64_t rows, int64_t lanes) {
   if constexpr (!kPrefetches) {
-    if (!op.prefetches.empty()) return Transpose<D, true>(op, places, rows, lanes);
+    if (op.is_uncached) return Transpose<D, true>(op, places, rows, lanes);
   }
-  const int64_t ahead = kPrefetches ? op.prefetches[0].ahead : 0;
   using T = hn::TFromD<D>;
   const D d;
   constexpr int64_t kSide = hn::MaxLanes(d);
@@ -179,7 +178,8 @@ void Transpose(const TileOp& op, const Place* places, int64_t rows, int64_t lane
       HWY_UNROLL(16)
       for (int64_t k = 0; k < kSide; ++k) {
         const T* from = source.row<const T>(i + HWY_MIN(k, width - 1)) + r;
-        if (kPrefetches) __builtin_prefetch(reinterpret_cast<const char*>(from) + ahead);
+        // More rows are read side by side than the hardware follows.
+        if (kPrefetches) __builtin_prefetch(reinterpret_cast<const char*>(from) + 128);
         block[k] = height == kSide ? hn::LoadU(d, from) : hn::LoadN(d, from, height);
       }
       TransposeSquare(d, block);

@@ -79,6 +79,7 @@ struct TileOp {
   Count row_count = rows, lane_count = lanes;  // What this op sees as its rows and lanes.
   // Between the lanes of a tensor, in the units of its Place, for the ops that take any stride.
   int64_t from_step = 0, to_step = 0;
+  bool is_uncached = false;  // For a transposition: its source is worth prefetching.
 
   // For a chain: what lies `ahead` bytes past a place is fetched along with each block.
   struct Prefetch {
@@ -105,6 +106,8 @@ TileFn fold_totals_op(Isa isa, Fn fn);
 
 // A test gives booleans, and a select takes them as its condition.
 TileFn integer_op(Isa isa, Fn fn, DType dtype);
+// Fn::abs or Fn::neg of 16-bit reals, as they are stored.
+TileFn sign_bit_op(Isa isa, Fn fn);
 // Wraps as storing would, to a 4-bit type too, which is then held in 8 bits. Also converts between
 // s64 and f32.
 TileFn conversion_op(Isa isa, DType from, DType to);

@@ -170,7 +170,7 @@ HWY_INLINE auto Argument(const Place& place, const Cursor& at, bool has_room = f
 constexpr bool is_costly(const Stage::Spec& spec) {
   const Fn fn = spec.fn;
   return spec.dtype == DType::f8_e4m3 || spec.dtype == DType::f8_e5m2 ||
-         (fn > Fn::exp && fn <= Fn::gelu_tanh) || fn == Fn::pow || fn == Fn::rem;
+         (is_transcendental(fn) && fn != Fn::exp) || fn == Fn::rem;
 }
 
 template <Stage::Spec kSpec, Cover kCover>

@@ -15,10 +15,7 @@ double nanoseconds_per_element(const LoopProgram& program, std::span<const Opera
   double cost = 0;
   for (const Operand& operand : operands) cost += bits_of(operand.dtype) / 1000.0;
   for (const Instruction& instruction : program.code) {
-    const bool slow = instruction.kind == Instruction::Kind::apply &&
-                      (!facts_of(instruction.fn).takes_integers() || instruction.fn == Fn::philox ||
-                       instruction.fn == Fn::div || instruction.fn == Fn::rem);
-    cost += slow ? 0.2 : 0.01;
+    cost += instruction.kind == Instruction::Kind::apply && is_slow(instruction.fn) ? 0.2 : 0.01;
   }
   return cost;
 }

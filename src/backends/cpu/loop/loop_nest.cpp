@@ -24,8 +24,7 @@ int64_t distinct_elements(const Operand& operand) {
 
 bool has_transcendentals(const LoopProgram& program) {
   return std::ranges::any_of(program.code, [](const Instruction& instruction) {
-    return instruction.kind == Instruction::Kind::apply && instruction.fn >= Fn::exp &&
-           instruction.fn <= Fn::gelu_tanh;
+    return instruction.kind == Instruction::Kind::apply && is_transcendental(instruction.fn);
   });
 }
 
@@ -139,7 +138,7 @@ int64_t even_part(int64_t extent, int64_t most, int64_t unit) {
   return std::min(extent, round_up(ceil_div(extent, ceil_div(extent, std::max(most, unit))), unit));
 }
 
-void choose_sides(LoopNest& nest, bool transposes, bool is_slow, int64_t scale) {
+void choose_sides(LoopNest& nest, bool transposes, bool is_heavy, int64_t scale) {
   Tiling& tiling = nest.tiling;
   const int64_t lanes = nest.shape[tiling.lane_axis], rows = nest.shape[tiling.row_axis];
   const int64_t total = element_count(nest.shape);
@@ -175,7 +174,7 @@ void choose_sides(LoopNest& nest, bool transposes, bool is_slow, int64_t scale) 
     // Exponentials are worth keeping in L2 for the last pass, if that leaves tiles to share out.
     constexpr int64_t kKeptElements = 48 << 10, kEnoughTiles = 8;
     const bool keeps =
-        revisits && is_slow &&
+        revisits && is_heavy &&
         rows * std::min(lanes, kFewRows) <= std::min(kKeptElements, total / kEnoughTiles);
     const bool whole = keeps || rows <= (streams ? kFewStreams : kFewRows);
     const bool of_bytes = std::ranges::all_of(
@@ -206,13 +205,13 @@ void choose_sides(LoopNest& nest, bool transposes, bool is_slow, int64_t scale) 
 
 // Whether the outputs could not stay cached beside the inputs, and are written in whole lines.
 bool suits_streaming(const LoopNest& nest, std::span<const Operand> outputs, bool transposes,
-                     bool is_slow) {
+                     bool is_heavy) {
   const auto bytes = [](const Operand& operand) {
     return bytes_of(operand.dtype, distinct_elements(operand));
   };
   int64_t all = 0;
   for (const Operand& operand : nest.operands) all += bytes(operand);
-  return is_worth_streaming(bytes(std::ranges::max(outputs, {}, bytes)), all, is_slow) &&
+  return is_worth_streaming(bytes(std::ranges::max(outputs, {}, bytes)), all, is_heavy) &&
          (!transposes || nest.tiling.max_lanes == nest.shape[nest.tiling.lane_axis]);
 }
 
@@ -242,8 +241,8 @@ LoopNest plan_nest(const Step& step, int64_t scale) {
   nest.has_sparse_output = tiling.reduced_axes == 0 && sparseness(output) > 1 &&
                            span_of(output.shape, output.strides) > 8 * kTileElements;
   const LoopProgram& program = std::get<Loop>(step.work).program;
-  const bool is_slow = has_transcendentals(program);
-  choose_sides(nest, turned >= 0, is_slow, scale);
+  const bool is_heavy = has_transcendentals(program);
+  choose_sides(nest, turned >= 0, is_heavy, scale);
 
   for (int axis = 0; axis < std::ssize(nest.shape); ++axis) {
     if (contains(tiling.reduced_axes, axis) && tiling.side(axis) < nest.shape[axis])
@@ -254,7 +253,7 @@ LoopNest plan_nest(const Step& step, int64_t scale) {
       bits_of(output.dtype) == 16 &&
       std::ranges::contains(program.code, Instruction::Kind::apply, &Instruction::kind);
   tiling.stream_stores =
-      suits_streaming(nest, step.outputs, turned >= 0, is_slow || widens_and_narrows);
+      suits_streaming(nest, step.outputs, turned >= 0, is_heavy || widens_and_narrows);
   return nest;
 }
 

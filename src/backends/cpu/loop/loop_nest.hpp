@@ -7,9 +7,6 @@
 
 namespace plait::cpu {
 
-// A loop with fewer elements probably finds them in the second-level cache.
-constexpr int64_t kUncachedElements = 1 << 19;
-
 struct LoopNest {
   // The step's inputs, then its outputs, with axes merged where possible and the innermost last.
   std::vector<Operand> operands;

@@ -19,8 +19,7 @@ bool touches(const TileOp& op, int place) {
 double duration_of(const TileOp& op, const Tiling& tiling) {
   if (!tiling.is_spanned_by(op)) return 0;
   double duration = 0;
-  for (const Stage& stage : op.stages)
-    duration += facts_of(kStageSpecs[stage.code].fn).takes_integers() ? 1 : 5;
+  for (const Stage& stage : op.stages) duration += is_slow(kStageSpecs[stage.code].fn) ? 5 : 1;
   return duration;
 }
 
@@ -42,8 +41,10 @@ void spread_prefetches(std::vector<Stage>& stages, int parts) {
   }
 }
 
-void prefetch_in_chains(std::vector<TileOp>& ops, const LoopNest& nest, const TileWalk& walk,
-                        int inputs, Isa isa) {
+}  // namespace
+
+void add_prefetches(std::vector<TileOp>& ops, const LoopNest& nest, const TileWalk& walk,
+                    int inputs, Isa isa) {
   const auto duration = [&](const TileOp& op) { return duration_of(op, nest.tiling); };
   if (std::ranges::none_of(ops, duration)) return;
   // Several ops fetch the next tile. One alone stays a little ahead of itself, because some
@@ -85,22 +86,6 @@ void prefetch_in_chains(std::vector<TileOp>& ops, const LoopNest& nest, const Ti
     op.prefetches_to_l1 = alone || tile_bytes <= kL1Bytes;
     if (!op.is_compiled && !op.prefetches.empty())
       spread_prefetches(op.stages, prefetch_parts(matmul::registers_of(isa).vector_lanes));
-  }
-}
-
-}  // namespace
-
-void add_prefetches(std::vector<TileOp>& ops, const LoopNest& nest, const TileWalk& walk,
-                    int inputs, Isa isa) {
-  prefetch_in_chains(ops, nest, walk, inputs, isa);
-  // A transposition reads more rows side by side than the hardware follows.
-  constexpr int64_t kLeastElements = 1 << 20, kAhead = 128;
-  if (element_count(nest.shape) < kLeastElements) return;
-  for (TileOp& op : ops) {
-    const int place = op.from[0];
-    if (place < 0 || place >= inputs) continue;
-    const int bytes = static_cast<int>(place_units(nest.operands[place]));
-    if (op.run == transpose_op(isa, bytes)) op.prefetches.push_back({place, bytes, kAhead});
   }
 }
 

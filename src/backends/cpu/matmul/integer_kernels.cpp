@@ -18,10 +18,9 @@ HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::matmul::HWY_NAMESPACE {
 namespace {
 
-using Integers = hn::RebindToSigned<Floats>;
 template <class T>
 HWY_INLINE auto as(Words words) {
-  return hn::BitCast(hn::Repartition<T, Floats>(), words);
+  return hn::BitCast(hn::Repartition<T, DF>(), words);
 }
 
 // The odd or the even bytes, each as 16 bits.
@@ -29,8 +28,8 @@ template <bool kSigned>
 HWY_INLINE Words half_of_bytes(Words words, bool odd) {
   const auto pairs = as<hwy::If<kSigned, int16_t, uint16_t>>(words);
   if (!kSigned && !odd)
-    return hn::BitCast(Floats(), hn::And(pairs, hn::Set(hn::DFromV<decltype(pairs)>(), 255)));
-  return hn::BitCast(Floats(), hn::ShiftRight<8>(odd ? pairs : hn::ShiftLeft<8>(pairs)));
+    return hn::BitCast(DF(), hn::And(pairs, hn::Set(hn::DFromV<decltype(pairs)>(), 255)));
+  return hn::BitCast(DF(), hn::ShiftRight<8>(odd ? pairs : hn::ShiftLeft<8>(pairs)));
 }
 
 // One factor is u8 and the other s8.
@@ -40,11 +39,10 @@ struct Bytes : WordLoads<kSpread> {
   static constexpr int kParts = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3_DL ? 2 : 1;
   // Highway's own vector has 64-bit lanes underneath, and GCC would keep each sum in both forms.
   using Sum [[gnu::vector_size(kLanes * kWordBytes)]] = int32_t;
-  static HWY_INLINE hn::Vec<Integers> vector_of(Sum sum) {
-    return hn::Vec<Integers>{decltype(hn::Vec<Integers>::raw)(sum)};
+  static HWY_INLINE hn::Vec<DI> vector_of(Sum sum) {
+    return hn::Vec<DI>{decltype(hn::Vec<DI>::raw)(sum)};
   }
 
-  static HWY_INLINE Sum zero() { return Sum{}; }
   static HWY_INLINE Words part_of_row(Words words, int part) {
     return kParts == 1 ? words : half_of_bytes<kSignedRows>(words, part == 0);
   }
@@ -53,18 +51,18 @@ struct Bytes : WordLoads<kSpread> {
   }
   static HWY_INLINE Sum add_product(Words row, Words lanes, Sum sum) {
     if constexpr (kParts > 1) {
-      sum += Sum(hn::WidenMulPairwiseAdd(Integers(), as<int16_t>(row), as<int16_t>(lanes)).raw);
+      sum += Sum(hn::WidenMulPairwiseAdd(DI(), as<int16_t>(row), as<int16_t>(lanes)).raw);
 #if HWY_ARCH_X86
       asm("" : "+v"(sum));  // Or else the products wait for each other, in more registers.
 #endif
       return sum;
     } else {
-      return Sum(hn::SumOfMulQuadAccumulate(Integers(), as<uint8_t>(kSignedRows ? lanes : row),
+      return Sum(hn::SumOfMulQuadAccumulate(DI(), as<uint8_t>(kSignedRows ? lanes : row),
                                             as<int8_t>(kSignedRows ? row : lanes), vector_of(sum))
                      .raw);
     }
   }
-  static HWY_INLINE Words finish(Sum sum) { return hn::ConvertTo(Floats(), vector_of(sum)); }
+  static HWY_INLINE Words finish(Sum sum) { return hn::ConvertTo(DF(), vector_of(sum)); }
 };
 
 template <Spread kSpread>

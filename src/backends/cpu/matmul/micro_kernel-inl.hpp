@@ -17,12 +17,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::matmul::HWY_NAMESPACE {
 
-namespace hn = hwy::HWY_NAMESPACE;
-using cpu::HWY_NAMESPACE::FromF32;
-using cpu::HWY_NAMESPACE::StorageTag;
-using Floats = hn::ScalableTag<float>;
-using Words = hn::Vec<Floats>;
-constexpr int kLanes = static_cast<int>(hn::MaxLanes(Floats()));
+using namespace cpu::HWY_NAMESPACE;
+using Words = VF;  // Each lane holds 1, 2 or 4 elements.
 // With 32 registers: 24 sums, 4 vectors of lanes and a broadcast. With 16: 12, 2 and one.
 constexpr int kTileVectors = HWY_ARCH_X86 && kLanes < 16 ? 2 : 4;
 
@@ -42,15 +38,15 @@ struct WordLoads {
   static HWY_INLINE Words part_of_lanes(Words words, int /*part*/) { return words; }
 
   static HWY_INLINE Words load_lanes(const std::byte* at, int /*step*/ = 0) {
-    return hn::LoadU(Floats(), reinterpret_cast<const float*>(at));
+    return hn::LoadU(DF(), reinterpret_cast<const float*>(at));
   }
   static HWY_INLINE Words load_row(const std::byte* at) {
     if constexpr (kSpread == Spread::one) {
       float word;
       hwy::CopyBytes<kWordBytes>(at, &word);
-      return hn::Set(Floats(), word);
+      return hn::Set(DF(), word);
     } else if constexpr (kSpread == Spread::quad) {
-      return hn::LoadDup128(Floats(), reinterpret_cast<const float*>(at));
+      return hn::LoadDup128(DF(), reinterpret_cast<const float*>(at));
     } else {
       return load_lanes(at);
     }
@@ -60,7 +56,7 @@ struct WordLoads {
 // `first` counts the rows of the strips before.
 template <class Math, int kRows, int kVectors, class Sum>
 HWY_INLINE void store_sums(const Tile& tile, int64_t first, Sum (&sums)[kRows][kVectors]) {
-  const Floats d;
+  const DF d;
   const size_t last_lanes = tile.lane_count - (kVectors - 1) * kLanes;
   // Masked moves are slow without mask registers, so whole vectors avoid them there.
   const bool last_is_whole = !HWY_NATIVE_MASK && last_lanes == kLanes;
@@ -122,7 +118,7 @@ class Strip {
       // Spread tiles come in one height, and repeat their last row to fill it.
       if (kSingle || r + 1 < tile.row_count) row += tile.row_stride;
       HWY_UNROLL(4)
-      for (int v = 0; v < kVectors; ++v) sums_[r][v] = Math::zero();
+      for (int v = 0; v < kVectors; ++v) sums_[r][v] = typename Math::Sum{};
     }
   }
 

@@ -15,18 +15,17 @@ namespace {
 template <Spread kSpread>
 struct Singles : WordLoads<kSpread> {
   using Sum = Words;
-  static HWY_INLINE Sum zero() { return hn::Zero(Floats()); }
   static HWY_INLINE Sum add_product(Words row, Words lanes, Sum sum) {
     return hn::MulAdd(row, lanes, sum);
   }
   static HWY_INLINE Words finish(Sum sum) { return sum; }
 };
 
-using Halves = hn::Repartition<hwy::bfloat16_t, Floats>;
+using Halves = hn::Repartition<hwy::bfloat16_t, DF>;
 
 HWY_INLINE Words half_of_pairs(Words pairs, bool odd) {
   const auto halves = hn::BitCast(Halves(), pairs);
-  return odd ? hn::PromoteOddTo(Floats(), halves) : hn::PromoteEvenTo(Floats(), halves);
+  return odd ? hn::PromoteOddTo(DF(), halves) : hn::PromoteEvenTo(DF(), halves);
 }
 
 template <Spread kSpread>
@@ -39,14 +38,12 @@ struct Pairs : Singles<kSpread> {
   static HWY_INLINE Words part_of_lanes(Words words, int part) { return part_of_row(words, part); }
   static HWY_INLINE Words add_product(Words row, Words lanes, Words sum) {
     if constexpr (kParts > 1) return hn::MulAdd(row, lanes, sum);
-    Words unused = hn::Zero(Floats());
-    sum = hn::ReorderWidenMulAccumulate(Floats(), hn::BitCast(Halves(), row),
+    Words unused = hn::Zero(DF());
+    sum = hn::ReorderWidenMulAccumulate(DF(), hn::BitCast(Halves(), row),
                                         hn::BitCast(Halves(), lanes), sum, unused);
     return hn::RearrangeToOddPlusEven(sum, unused);
   }
 };
-
-using cpu::HWY_NAMESPACE::LoadF32;
 
 template <DType kHalf>
 struct HalfLanes : Singles<Spread::one> {
