@@ -37,10 +37,13 @@ OpKind position_of(std::string_view name, Fn extreme) {
             const int axis = x.axis(op.integer("axis"));
             require(x.extent(axis) > 0, "axis ", axis, " of shape ", x.shape(), " is empty");
             const Expr hit = maximum(equal(x, reduce(extreme, x, axis_bit(axis))), not_equal(x, x));
-            const Expr index = iota(op.target(), x.shape(), axis);
+            Expr index = iota(op.target(), x.shape(), axis);
+            // While f32 holds them exactly, the indices can stay in vectors beside the values.
+            if (is_real(x.dtype()) && x.extent(axis) <= 1 << 24)
+              index = cast(cast(index, DType::s32), DType::f32);
             const Expr first =
                 reduce(Fn::min, select(hit, index, like(index, x.extent(axis))), axis_bit(axis));
-            return {keeping_dims_if_asked(op, first, axis_bit(axis))};
+            return {keeping_dims_if_asked(op, cast(first, DType::s64), axis_bit(axis))};
           }};
 }
 

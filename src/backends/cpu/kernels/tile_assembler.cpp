@@ -151,10 +151,15 @@ TileValue TileAssembler::start_total(Fn fn, DType dtype) {
   if (dtype != DType::s64 && is_integer(dtype) && (fn == Fn::max || fn == Fn::min))
     identity.integer = static_cast<int64_t>(fn == Fn::max ? lowest_of(dtype) : highest_of(dtype));
   const Varies varies = reduces_lanes() ? kByRow : kByLane;
-  const int64_t each = reduces_lanes() && dtype == DType::f32 ? kRowTotals : 1;
+  const bool in_vectors = reduces_lanes() && dtype == DType::f32;
+  const RowTotals vectors = row_totals_of(isa_, fn);
+  const int64_t each = in_vectors ? vectors.count : 1;
   const int bytes = bits_of(dtype) / 8, place = new_register(varies, bytes * each);
-  emit_copy(place, bytes, literal(identity, dtype).place, 0, each > 1 ? kByBoth : varies, bytes);
-  if (each > 1) listing_.lines.back().op.lane_count = TileOp::row_totals;
+  if (in_vectors) {
+    emit(vectors.start, place, -1, varies);
+  } else {
+    emit_copy(place, bytes, literal(identity, dtype).place, 0, varies, bytes);
+  }
   listing_.code.passes.back().totals.push_back(
       {place, reduces_lanes() ? tiling_.max_rows * each : tiling_.max_lanes, dtype, fn});
   return {place, varies, dtype};
@@ -177,8 +182,8 @@ TileValue TileAssembler::finish_total(Fn fn, TileValue total) {
   const bool folds = reduces_lanes() && total.dtype == DType::f32;
   if (!folds && tiling_.segment == 1) return total;
   const int to = new_register(total.varies, bytes_held(total));
-  emit(folds ? fold_totals_op(isa_, fn) : reduction_op(isa_, fn, total.dtype, Along::segments), to,
-       total.place, total.varies)
+  emit(folds ? row_totals_of(isa_, fn).fold : reduction_op(isa_, fn, total.dtype, Along::segments),
+       to, total.place, total.varies)
       .from_step = tiling_.segment;
   return {to, total.varies, total.dtype};
 }

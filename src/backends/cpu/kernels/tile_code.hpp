@@ -89,7 +89,7 @@ struct TileCode {
 
 inline void run_ops(const std::vector<TileOp>& ops, const Place* places, int64_t rows,
                     int64_t lanes) {
-  const int64_t counts[] = {1, rows, lanes, kRowTotals};
+  const int64_t counts[] = {1, rows, lanes};
   for (const TileOp& op : ops) op.run(op, places, counts[op.row_count], counts[op.lane_count]);
 }
 

@@ -127,6 +127,24 @@ HWY_INLINE VF Join(const VF* values) {
   }
 }
 
+template <Fn kFn>
+HWY_INLINE VF Join(VF first, VF second) {
+  return Evaluate<kFn>(first, second, second);
+}
+
+// In each block of four lanes, lane i joins the same block of the i-th argument.
+template <Fn kFn>
+HWY_INLINE VF JoinQuads(VF a, VF b, VF c, VF e) {
+  const DF d;
+  const hn::Repartition<double, DF> pairs;
+  const auto ab =
+      hn::BitCast(pairs, Join<kFn>(hn::InterleaveLower(d, a, b), hn::InterleaveUpper(d, a, b)));
+  const auto ce =
+      hn::BitCast(pairs, Join<kFn>(hn::InterleaveLower(d, c, e), hn::InterleaveUpper(d, c, e)));
+  return Join<kFn>(hn::BitCast(d, hn::InterleaveLower(pairs, ab, ce)),
+                   hn::BitCast(d, hn::InterleaveUpper(pairs, ab, ce)));
+}
+
 }  // namespace plait::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

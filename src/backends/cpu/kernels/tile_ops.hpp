@@ -27,9 +27,6 @@ constexpr Scalar identity_of(Fn fn) {
   return fn == Fn::mul ? Scalar{1, 1} : Scalar{};
 }
 
-// A reduction along the lanes keeps this many running totals for each row, on every target.
-constexpr int64_t kRowTotals = 16;
-
 // No block of a chain that is masked is wider than this.
 constexpr int64_t kMaskedBlockBytes = 256;
 
@@ -44,7 +41,7 @@ struct Stage {
     square,
     bound,  // max or min with a literal that is not NaN.
     multiply_add,
-    reduce_lanes,  // Into each row's kRowTotals.
+    reduce_lanes,  // Into each row's vector of totals.
     reduce_rows,   // Into one total for each lane.
     prefetch,      // Part `position` of the op's prefetches, in a chain that is interpreted.
   };
@@ -71,7 +68,7 @@ struct TileOp;
 using TileFn = void (*)(const TileOp& op, const Place* places, int64_t rows, int64_t lanes);
 
 struct TileOp {
-  enum Count : uint8_t { one, rows, lanes, row_totals };
+  enum Count : uint8_t { one, rows, lanes };
 
   TileFn run = nullptr;
   int to = 0;
@@ -99,8 +96,12 @@ struct TileOp {
 // Sets the function that runs the op's stages.
 void choose_chain(Isa isa, TileOp& op);
 
-// Joins each row's kRowTotals into one.
-TileFn fold_totals_op(Isa isa, Fn fn);
+// A reduction along the lanes keeps a vector of running totals for each row.
+struct RowTotals {
+  int64_t count;
+  TileFn start, fold;  // One sets them to the identity, and the other joins each row's into one.
+};
+RowTotals row_totals_of(Isa isa, Fn fn);
 
 // ---- On tiles that are held as s64, s32, s8, u8 or boolean. No argument is a splat.
 

@@ -16,21 +16,39 @@ HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::HWY_NAMESPACE {
 namespace {
 
-// Joins neighbouring lanes of two vectors: those of the first, then those of the second.
 template <Fn kFn>
-HWY_INLINE VF Halve(VF first, VF second) {
-  const VF both[] = {hn::ConcatEven(DF(), second, first), hn::ConcatOdd(DF(), second, first)};
-  return Join<kFn, 2>(both);
+void StartTotals(const TileOp& op, const Place* places, int64_t /*rows*/, int64_t count) {
+  const VF identity = Splat(static_cast<float>(identity_of(kFn).real));
+  float* totals = places[op.to].row<float>(0);
+  HWY_UNROLL(4)
+  for (int64_t row = 0; row < count; ++row) hn::Store(identity, DF(), totals + row * kLanes);
+}
+
+// From two vectors whose blocks of four lanes go through kRows / 2 rows, one that has kRows.
+template <Fn kFn, int kRows>
+HWY_INLINE VF JoinBlocks(VF first, VF second) {
+  const DF d;
+#if HWY_MAX_BYTES >= 64
+  if constexpr (kRows < kLanes)
+    return Join<kFn>(hn::InterleaveEvenBlocks(d, first, second),
+                     hn::InterleaveOddBlocks(d, first, second));
+#endif
+  return Join<kFn>(hn::ConcatLowerLower(d, second, first), hn::ConcatUpperUpper(d, second, first));
 }
 
 // The totals of kRows rows, each in kLanes / kRows lanes. Rows past `last` repeat it.
 template <Fn kFn, int kRows>
 HWY_INLINE VF FoldRows(const float* totals, int64_t first, int64_t last) {
-  if constexpr (kRows == 1) {
-    return hn::Load(DF(), totals + HWY_MIN(first, last) * kRowTotals);
+  if constexpr (kRows == 4) {
+    const auto row = [&](int64_t r) HWY_ATTR {
+      return hn::Load(DF(), totals + HWY_MIN(first + r, last) * kLanes);
+    };
+    return JoinQuads<kFn>(row(0), row(1), row(2), row(3));
   } else {
-    return Halve<kFn>(FoldRows<kFn, kRows / 2>(totals, first, last),
-                      FoldRows<kFn, kRows / 2>(totals, first + kRows / 2, last));
+    const VF low = FoldRows<kFn, kRows / 2>(totals, first, last);
+    return JoinBlocks<kFn, kRows>(
+        low,
+        first + kRows / 2 > last ? low : FoldRows<kFn, kRows / 2>(totals, first + kRows / 2, last));
   }
 }
 
@@ -38,16 +56,12 @@ template <Fn kFn>
 void FoldTotals(const TileOp& op, const Place* places, int64_t /*rows*/, int64_t count) {
   const auto* totals = places[op.from[0]].row<const float>(0);
   float* to = places[op.to].row<float>(0);
-  for (int64_t row = 0; row < count; row += kLanes) {
-    VF folded;
-    if (count - row > 4) {
-      folded = FoldRows<kFn, kLanes>(totals, row, count - 1);
-    } else {
-      folded = FoldRows<kFn, 4>(totals, row, count - 1);
-      for (int64_t rows = 4; rows < kLanes; rows *= 2) folded = Halve<kFn>(folded, folded);
-    }
-    StoreFirst(folded, DF(), to + row, op.has_room ? kLanes : count - row);
-  }
+  int64_t row = 0;
+  for (; row + kLanes <= count; row += kLanes)
+    hn::StoreU(FoldRows<kFn, kLanes>(totals + row * kLanes, 0, kLanes - 1), DF(), to + row);
+  if (row < count)
+    StoreFirst(FoldRows<kFn, kLanes>(totals, row, count - 1), DF(), to + row,
+               op.has_room ? kLanes : count - row);
 }
 
 template <Fn kFn, class T>
@@ -70,7 +84,17 @@ HWY_INLINE T CombineAll(T total, const T* values, int64_t count) {
 template <Fn kFn, class T, Along kAlong>
 void Reduce(const TileOp& op, const Place* places, int64_t rows, int64_t lanes) {
   auto* HWY_RESTRICT totals = places[op.to].row<T>(0);
-  for (int64_t r = 0; r < rows; ++r) {
+  int64_t r = 0;
+  // Four rows share each load and store of the totals.
+  for (const Place from = places[op.from[0]]; kAlong == Along::rows && r + 4 <= rows; r += 4) {
+    for (int64_t i = 0; i < lanes; ++i) {
+      T total = totals[i];
+      HWY_UNROLL(4)
+      for (int64_t k = 0; k < 4; ++k) total = Combine<kFn>(total, from.row<const T>(r + k)[i]);
+      totals[i] = total;
+    }
+  }
+  for (; r < rows; ++r) {
     const auto* HWY_RESTRICT row = places[op.from[0]].row<const T>(r);
     if constexpr (kAlong == Along::lanes) {
       totals[r] = CombineAll<kFn>(totals[r], row, lanes);
@@ -92,8 +116,9 @@ TileFn WithReducer(Fn fn, const Visit& visit) {
                        : visit.template operator()<Fn::min>();
 }
 
-TileFn FoldTotalsOp(Fn fn) {
-  return WithReducer(fn, []<Fn kFn>() -> TileFn { return FoldTotals<kFn>; });
+RowTotals RowTotalsOf(Fn fn) {
+  return {kLanes, WithReducer(fn, []<Fn kFn>() -> TileFn { return StartTotals<kFn>; }),
+          WithReducer(fn, []<Fn kFn>() -> TileFn { return FoldTotals<kFn>; })};
 }
 
 TileFn ReductionOp(Fn fn, DType dtype, Along along) {
@@ -120,7 +145,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace plait::cpu {
 
-TileFn fold_totals_op(Isa isa, Fn fn) { return PLAIT_DISPATCH(isa, FoldTotalsOp)(fn); }
+RowTotals row_totals_of(Isa isa, Fn fn) { return PLAIT_DISPATCH(isa, RowTotalsOf)(fn); }
 TileFn reduction_op(Isa isa, Fn fn, DType dtype, Along along) {
   return PLAIT_DISPATCH(isa, ReductionOp)(fn, dtype, along);
 }

@@ -112,8 +112,8 @@ HWY_INLINE void ReduceLanes(const VF (&running)[kCover.size()], const Cursor& at
       row[v] = running[first + v];
       if constexpr (kCover.masked) row[v] = hn::IfThenElse(at.masks[v], row[v], identity);
     });
-    const VF both[] = {Join<kFn, kCover.vectors>(row), hn::Load(DF(), totals.Address(first))};
-    hn::Store(Join<kFn, 2>(both), DF(), totals.Address(first));
+    float* total = totals.Address(first);
+    hn::Store(Join<kFn>(Join<kFn, kCover.vectors>(row), hn::Load(DF(), total)), DF(), total);
   });
 }
 
@@ -123,8 +123,7 @@ HWY_INLINE void ReduceRows(const VF (&running)[kCover.size()], const Cursor& at,
   // Totals have room for whole blocks, and so a load never waits for a masked store.
   const Access<Cover{kCover.rows, kCover.vectors, false}, DType::f32, false> totals(at, place);
   Repeat<kCover.vectors>(PLAIT_EACH(v) {
-    const VF both[] = {Join<kFn, kCover.rows, kCover.vectors>(running + v), totals.Load(v)};
-    totals.Store(Join<kFn, 2>(both), v);
+    totals.Store(Join<kFn>(Join<kFn, kCover.rows, kCover.vectors>(running + v), totals.Load(v)), v);
   });
 }
 

@@ -120,7 +120,7 @@ class Compiled {
   template <Cover kCover, class... Links>
   HWY_INLINE void Block(const Cursor& at, int64_t first_row, Links&... links) const {
     // Narrow vectors fetch for several blocks at a time.
-    constexpr Cover kFetched = kCover.vectors == 1 ? kCover : Cover{1, 64 / kLanes, false};
+    constexpr Cover kFetched{kCover.rows, (kCover.vectors == 1 ? 16 : 64) / kLanes, false};
     if (kFetched.vectors == kCover.vectors || at.lane % kFetched.lanes() == 0)
       lookahead_.Fetch<kFetched>(first_row + at.row, at.lane);
     VF running[kCover.size()];

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "backends/cpu/streaming.hpp"
+#include "backends/cpu/last_level_cache.hpp"
 
 namespace plait::cpu {
 namespace {
@@ -20,6 +20,10 @@ int64_t distinct_elements(const Operand& operand) {
     if (operand.strides[axis] != 0) count *= operand.shape[axis];
   }
   return count;
+}
+
+int64_t distinct_bytes(const Operand& operand) {
+  return bytes_of(operand.dtype, distinct_elements(operand));
 }
 
 bool has_transcendentals(const LoopProgram& program) {
@@ -206,16 +210,18 @@ void choose_sides(LoopNest& nest, bool transposes, bool is_heavy, int64_t scale)
 // Whether the outputs could not stay cached beside the inputs, and are written in whole lines.
 bool suits_streaming(const LoopNest& nest, std::span<const Operand> outputs, bool transposes,
                      bool is_heavy) {
-  const auto bytes = [](const Operand& operand) {
-    return bytes_of(operand.dtype, distinct_elements(operand));
-  };
-  int64_t all = 0;
-  for (const Operand& operand : nest.operands) all += bytes(operand);
-  return is_worth_streaming(bytes(std::ranges::max(outputs, {}, bytes)), all, is_heavy) &&
+  const int64_t largest = distinct_bytes(std::ranges::max(outputs, {}, distinct_bytes));
+  return is_worth_streaming(largest, nest.bytes(), is_heavy) &&
          (!transposes || nest.tiling.max_lanes == nest.shape[nest.tiling.lane_axis]);
 }
 
 }  // namespace
+
+int64_t LoopNest::bytes() const {
+  int64_t all = 0;
+  for (const Operand& operand : operands) all += distinct_bytes(operand);
+  return all;
+}
 
 LoopNest plan_nest(const Step& step, int64_t scale) {
   LoopNest nest{step.inputs};

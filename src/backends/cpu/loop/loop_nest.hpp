@@ -13,6 +13,8 @@ struct LoopNest {
   Dims shape;
   Tiling tiling;
   bool has_sparse_output = false;  // The last is large, and has gaps that other steps may fill.
+
+  int64_t bytes() const;  // That all the operands take.
 };
 
 // Tiles are `scale` times the size that suits L1.

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "backends/cpu/kernels/tile_stages.hpp"
+#include "backends/cpu/last_level_cache.hpp"
 #include "backends/cpu/matmul/micro_kernel.hpp"
 
 namespace plait::cpu {
@@ -50,6 +51,7 @@ void add_prefetches(std::vector<TileOp>& ops, const LoopNest& nest, const TileWa
   // Several ops fetch the next tile. One alone stays a little ahead of itself, because some
   // processors do not do that for masked loads.
   const bool alone = nest.tiling.count_spanning(ops) == 1;
+  if (alone && outruns_prefetching(nest.bytes(), isa)) return;
   constexpr double kLongChain = 7;
   const bool is_long = duration(*std::ranges::max_element(ops, {}, duration)) >= kLongChain;
   const int64_t near = !is_long ? 8 << 10 : inputs > 1 ? 2 << 10 : 4 << 10;

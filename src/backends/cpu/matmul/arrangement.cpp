@@ -61,7 +61,9 @@ Arrangement::Arrangement(const Product& product, const Machine& machine, DType e
 }
 
 bool Arrangement::may_join_strips() const {
-  const int64_t most_words = lane_vectors() <= registers_.tile_vectors ? 160 : 100;
+  // A call costs the same for a tile of half the width, which has half the work in each step.
+  const int width = registers_.tile_vectors;
+  const int64_t most_words = (lane_vectors() <= width ? 160 : 100) * kMaxTileVectors / width;
   return b_.rows.supply == Supply::in_place && steps_ * spread_ <= most_words;
 }
 

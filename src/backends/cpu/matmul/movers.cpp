@@ -10,7 +10,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "backends/cpu/kernels/convert-inl.hpp"
+#include "backends/cpu/kernels/tile_functions-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::HWY_NAMESPACE {
@@ -338,18 +338,6 @@ void spread(ConstRows in, int64_t rows, int64_t words, int spread, Rows out) {
   spread_rows(DF(), in, rows, words, out);
 }
 
-// In each block of four lanes, lane i is the sum of the same block of the i-th argument.
-HWY_INLINE VF sum_quads(VF a, VF b, VF c, VF e) {
-  const DF d;
-  const hn::Repartition<double, DF> pairs;
-  const auto ab =
-      hn::BitCast(pairs, hn::Add(hn::InterleaveLower(d, a, b), hn::InterleaveUpper(d, a, b)));
-  const auto ce =
-      hn::BitCast(pairs, hn::Add(hn::InterleaveLower(d, c, e), hn::InterleaveUpper(d, c, e)));
-  return hn::Add(hn::BitCast(d, hn::InterleaveLower(pairs, ab, ce)),
-                 hn::BitCast(d, hn::InterleaveUpper(pairs, ab, ce)));
-}
-
 void fold(ConstRows in, int64_t rows, int64_t indices, int spread, Rows out) {
   const DF d;
   const hn::Full128<float> quad;
@@ -359,8 +347,8 @@ void fold(ConstRows in, int64_t rows, int64_t indices, int spread, Rows out) {
     for (int64_t i = 0; i < 4; ++i) from[i] = floats(in[std::min(r + i, rows - 1)]);
     for (int64_t index = 0, at = 0; index < indices; index += indices_per_vector, at += kLanes) {
       HWY_ALIGN float sums[kLanes];
-      hn::Store(sum_quads(hn::LoadU(d, from[0] + at), hn::LoadU(d, from[1] + at),
-                          hn::LoadU(d, from[2] + at), hn::LoadU(d, from[3] + at)),
+      hn::Store(JoinQuads<Fn::add>(hn::LoadU(d, from[0] + at), hn::LoadU(d, from[1] + at),
+                                   hn::LoadU(d, from[2] + at), hn::LoadU(d, from[3] + at)),
                 d, sums);
       if (spread == 4) {
         HWY_UNROLL(4)

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "backends/cpu/kernels/tile_ops.hpp"
-#include "backends/cpu/streaming.hpp"
+#include "backends/cpu/last_level_cache.hpp"
 
 namespace plait::cpu::resize {
 namespace {

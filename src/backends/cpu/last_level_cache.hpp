@@ -1,12 +1,18 @@
-// When a kernel writes past the caches.
+// The choices that depend on the size of this machine's last-level cache. None changes a result.
 #pragma once
 
 #include <cstdint>
+
+#include "base/isa.hpp"
 
 namespace plait::cpu {
 
 // Whether an output could not stay cached beside the other operands, which `all_bytes` includes.
 // Slow arithmetic hides plain stores but not streamed ones, so a small cache does not count then.
 bool is_worth_streaming(int64_t output_bytes, int64_t all_bytes, bool is_slow = false);
+
+// Whether one light pass over this many bytes is faster without prefetches. From the cache, narrow
+// vectors take about as long to ask for a line as to work on it.
+bool outruns_prefetching(int64_t all_bytes, Isa isa);
 
 }  // namespace plait::cpu

@@ -1,0 +1,35 @@
+#include "backends/cpu/last_level_cache.hpp"
+
+#include <algorithm>
+#include <fstream>
+
+namespace plait::cpu {
+namespace {
+
+// A larger cache is shared by many cores.
+constexpr int64_t kLargestCache = 32 << 20;
+
+// sysconf() would count all of an AMD socket's.
+int64_t usable_cache_bytes() {
+  static const int64_t bytes = [] {
+    int64_t kibibytes = 0;
+    std::ifstream("/sys/devices/system/cpu/cpu0/cache/index3/size") >> kibibytes;
+    return kibibytes > 0 ? std::min(kibibytes << 10, kLargestCache) : kLargestCache;
+  }();
+  return bytes;
+}
+
+}  // namespace
+
+bool is_worth_streaming(int64_t output_bytes, int64_t all_bytes, bool is_slow) {
+  constexpr int64_t kAlwaysCached = 1 << 20;
+  if (output_bytes < kAlwaysCached) return false;
+  const int64_t cache = is_slow ? kLargestCache : usable_cache_bytes();
+  return output_bytes >= cache / 16 * 15 && all_bytes >= cache / 2 * 3;
+}
+
+bool outruns_prefetching(int64_t all_bytes, Isa isa) {
+  return isa < Isa::avx512 && all_bytes <= usable_cache_bytes() / 4 * 3;
+}
+
+}  // namespace plait::cpu
