@@ -119,6 +119,19 @@ TEST_CASE("deep products of narrow matrices read both in place, whichever way th
   CHECK(runs_kernel(plan, "13 rows in place x 32 lanes in place"));
 }
 
+TEST_CASE("one or two rows take wide tiles, whatever is left for the last") {
+  for (int seed = 0; seed < case_count(60); ++seed) {
+    Draws draws(seed);
+    const DType dtype = draws.pick({DType::f32, DType::bf16, DType::f16});
+    const int64_t depth = draws.between(1, 300), columns = seed % 6 ? draws.between(9, 200) : 1024;
+    ir::Graph graph;
+    const ir::Expr x = add_input(graph, {draws.between(1, 2), depth}, dtype);
+    add_output(ir::matmul(x, add_input(graph, {depth, columns}, dtype)));
+    CAPTURE(seed, dtype, depth, columns);
+    check_against_reference(graph, dtype == DType::f32 ? 2e-5 : 1e-2, draws.options());
+  }
+}
+
 TEST_CASE("a ragged last tile writes nothing past its columns") {
   const int64_t m = GENERATE(1, 5, 20), n = GENERATE(17, 65, 100);
   const DType dtype = GENERATE(DType::f32, DType::bf16, DType::f16);

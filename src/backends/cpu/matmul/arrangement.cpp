@@ -37,7 +37,8 @@ Arrangement::Arrangement(const Product& product, const Machine& machine, DType e
                          int lane_factor, Spread spread)
     : product_(product),
       machine_(machine),
-      registers_(registers_of(machine.isa)),
+      registers_(registers_of(machine.isa)
+                     .for_product(product.factors[1 - lane_factor].indices(), spread)),
       rows_(product.factors[1 - lane_factor]),
       lanes_(product.factors[lane_factor]),
       group_(32 / bits_of(element)),

@@ -161,7 +161,9 @@ class Cutter : Arrangement {
     if (streams_runs()) {
       const bool wide = copied ? rows_.indices() <= kTileRows : rows_.indices() <= kTileRows / 2;
       if (copied || !wide) b_.block_lanes = std::min(item_lanes, wide ? 4 * panel : panel);
-      most_steps = !wide ? 128 : copied ? 16 : machine_.follows_streams ? 24 : 32;
+      // Runs that are whole pages apart all fall in one set of L1.
+      const bool crowds = bytes_of(lanes_.memory.dtype, lanes_.depth_stride()) % 4096 == 0;
+      most_steps = !wide ? 128 : copied ? 16 : !machine_.follows_streams ? 32 : crowds ? 12 : 24;
     } else if (has_few_rows() && spread_ == 1 && lanes_.has_matrix_strides) {
       b_.block_lanes = std::min(item_lanes, panel);
       most_steps = copied ? 2 * kL1Bytes / kPanelBytes : rows_.indices() <= kTileRows ? 4096 : 512;

@@ -226,18 +226,26 @@ void multiply_tile(Tile& tile) {
   } while (kRows == kTileRows && ++strip < tile.strips);
 }
 
+template <class Math, int kRows, int kVectors>
+constexpr MicroKernel kernel_of() {
+  if constexpr (kVectors >
+                Registers{kLanes, kTileVectors}.for_product(kRows, Math::spread).tile_vectors) {
+    return nullptr;
+  } else {
+    return multiply_tile < Math, Math::spread == Spread::one ? kRows : kTileRows, kVectors > ;
+  }
+}
+
 template <class Math>
 const MicroKernels& kernels_of() {
   static constexpr MicroKernels kKernels =
       []<int... kShapes>(std::integer_sequence<int, kShapes...>) {
         MicroKernels kernels;
-        ((kernels.of[kShapes / kTileVectors][kShapes % kTileVectors] =
-              &multiply_tile<Math,
-                             (Math::spread == Spread::one ? kShapes / kTileVectors + 1 : kTileRows),
-                             kShapes % kTileVectors + 1>),
+        ((kernels.of[kShapes / kMaxTileVectors][kShapes % kMaxTileVectors] =
+              kernel_of<Math, kShapes / kMaxTileVectors + 1, kShapes % kMaxTileVectors + 1>()),
          ...);
         return kernels;
-      }(std::make_integer_sequence<int, kTileRows * kTileVectors>());
+      }(std::make_integer_sequence<int, kTileRows * kMaxTileVectors>());
   return kKernels;
 }
 

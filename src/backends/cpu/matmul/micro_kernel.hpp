@@ -95,9 +95,17 @@ enum class Arithmetic : uint8_t {
   s8_rows_u8_lanes,
 };
 
+// Up to this many rows, tiles of Spread::one have kMaxTileVectors on every instruction set.
+constexpr int kThinTileRows = 2;
+
 struct Registers {
   int vector_lanes, tile_vectors;
   int tile_lanes() const { return vector_lanes * tile_vectors; }
+  // A thin product has registers to spare, and with few sums it would wait for each.
+  constexpr Registers for_product(int64_t rows, Spread spread) const {
+    return {vector_lanes,
+            spread == Spread::one && rows <= kThinTileRows ? kMaxTileVectors : tile_vectors};
+  }
   int words_of(Spread spread) const {
     return spread == Spread::one ? 1 : spread == Spread::quad ? 4 : vector_lanes;
   }

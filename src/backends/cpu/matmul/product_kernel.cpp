@@ -20,7 +20,7 @@ class ProductKernel final : public Kernel {
         batch_(product.output.shape.begin(), product.output.shape.end() - 2),
         batches_(batch_count(product)),
         depth_(product.factors[0].depth()),
-        tile_lanes_(registers_of(isa).tile_lanes()),
+        tile_lanes_(registers_of(isa).for_product(b_.rows.indices, b_.spread).tile_lanes()),
         vector_shift_(std::countr_zero<unsigned>(registers_of(isa).vector_lanes)),
         rows_(product.factors[b_.rows.factor], b_.rows.element, b_.spread_words, isa),
         lanes_(product.factors[b_.lanes.factor], b_.lanes.element, b_.spread_words, isa),
