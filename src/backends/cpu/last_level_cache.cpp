@@ -29,7 +29,7 @@ bool is_worth_streaming(int64_t output_bytes, int64_t all_bytes, bool is_slow) {
 }
 
 bool outruns_prefetching(int64_t all_bytes, Isa isa) {
-  return isa < Isa::avx512 && all_bytes <= usable_cache_bytes() / 4 * 3;
+  return isa < Isa::avx512 && all_bytes <= usable_cache_bytes();
 }
 
 }  // namespace plait::cpu

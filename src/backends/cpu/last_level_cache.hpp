@@ -11,7 +11,7 @@ namespace plait::cpu {
 // Slow arithmetic hides plain stores but not streamed ones, so a small cache does not count then.
 bool is_worth_streaming(int64_t output_bytes, int64_t all_bytes, bool is_slow = false);
 
-// Whether one light pass over this many bytes is faster without prefetches. From the cache, narrow
+// Whether light work on this many bytes is faster without prefetches. From the cache, narrow
 // vectors take about as long to ask for a line as to work on it.
 bool outruns_prefetching(int64_t all_bytes, Isa isa);
 

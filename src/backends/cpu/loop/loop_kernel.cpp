@@ -39,7 +39,7 @@ struct TiledLoop {
   }
 
   TiledLoop(const Step& step, Isa isa, int64_t scale)
-      : nest(plan_nest(step, scale)),
+      : nest(plan_nest(step, scale, isa)),
         code(translate(std::get<Loop>(step.work).program,
                        std::span(nest.operands).first(step.inputs.size()),
                        std::span(nest.operands).last(step.outputs.size()), nest.tiling, isa)) {}

@@ -142,7 +142,7 @@ int64_t even_part(int64_t extent, int64_t most, int64_t unit) {
   return std::min(extent, round_up(ceil_div(extent, ceil_div(extent, std::max(most, unit))), unit));
 }
 
-void choose_sides(LoopNest& nest, bool transposes, bool is_heavy, int64_t scale) {
+void choose_sides(LoopNest& nest, bool transposes, bool is_heavy, int64_t scale, Isa isa) {
   Tiling& tiling = nest.tiling;
   const int64_t lanes = nest.shape[tiling.lane_axis], rows = nest.shape[tiling.row_axis];
   const int64_t total = element_count(nest.shape);
@@ -168,6 +168,8 @@ void choose_sides(LoopNest& nest, bool transposes, bool is_heavy, int64_t scale)
     // as far as the operands and their prefetches leave room in L1.
     const auto streams = std::ranges::count(nest.operands, total, distinct_elements);
     elements = elements * (streams <= 2 ? 8 : total < kUncachedElements ? 6 : 3) / 4;
+    // Narrow vectors take no more from L1 than L2 can give.
+    if (streams <= 2 && scale == 1 && isa < Isa::avx512) elements *= 2;
     if (lanes > kLongestWholeRow) elements = most_lanes *= 2;
   } else if (tiling.reduced_axes != 0) {
     // A few rows are reduced whole, unless one pass would read a little of each from beyond L2.
@@ -223,7 +225,7 @@ int64_t LoopNest::bytes() const {
   return all;
 }
 
-LoopNest plan_nest(const Step& step, int64_t scale) {
+LoopNest plan_nest(const Step& step, int64_t scale, Isa isa) {
   LoopNest nest{step.inputs};
   nest.operands.append_range(step.outputs);
   order_and_merge(nest, std::get<Loop>(step.work).reduced_axes);
@@ -248,7 +250,7 @@ LoopNest plan_nest(const Step& step, int64_t scale) {
                            span_of(output.shape, output.strides) > 8 * kTileElements;
   const LoopProgram& program = std::get<Loop>(step.work).program;
   const bool is_heavy = has_transcendentals(program);
-  choose_sides(nest, turned >= 0, is_heavy, scale);
+  choose_sides(nest, turned >= 0, is_heavy, scale, isa);
 
   for (int axis = 0; axis < std::ssize(nest.shape); ++axis) {
     if (contains(tiling.reduced_axes, axis) && tiling.side(axis) < nest.shape[axis])

@@ -1,5 +1,5 @@
-// Orders a loop's axes for memory, and cuts it into tiles. The cut depends on shapes and strides
-// alone, so sums come out the same for any number of threads.
+// Orders a loop's axes for memory, and cuts it into tiles. The cut does not depend on the number of
+// threads, so sums come out the same for any.
 #pragma once
 
 #include "backends/cpu/kernels/tile_code.hpp"
@@ -18,6 +18,6 @@ struct LoopNest {
 };
 
 // Tiles are `scale` times the size that suits L1.
-LoopNest plan_nest(const Step& step, int64_t scale);
+LoopNest plan_nest(const Step& step, int64_t scale, Isa isa);
 
 }  // namespace plait::cpu

@@ -51,9 +51,9 @@ void add_prefetches(std::vector<TileOp>& ops, const LoopNest& nest, const TileWa
   // Several ops fetch the next tile. One alone stays a little ahead of itself, because some
   // processors do not do that for masked loads.
   const bool alone = nest.tiling.count_spanning(ops) == 1;
-  if (alone && outruns_prefetching(nest.bytes(), isa)) return;
   constexpr double kLongChain = 7;
   const bool is_long = duration(*std::ranges::max_element(ops, {}, duration)) >= kLongChain;
+  if ((alone || !is_long) && outruns_prefetching(nest.bytes(), isa)) return;
   const int64_t near = !is_long ? 8 << 10 : inputs > 1 ? 2 << 10 : 4 << 10;
   // The processor keeps up with the stores of one short chain by itself.
   for (int place = 0; place < (alone && !is_long ? inputs : std::ssize(nest.operands)); ++place) {
