@@ -185,6 +185,9 @@ class Strip {
       for (int step = 0; step < Math::kStepsPerLoad; ++step, at += row_step_) {
         take_step(step, [&](int r) HWY_ATTR { return Math::load_row(rows_[r] + at); });
       }
+      // A tile that is one line wide skips the rest of its panel, which L1 is slow to foresee.
+      if constexpr (kSingle && kRows == kTileRows && kVectors * kLanes == 16 && kTileVectors == 2)
+        __builtin_prefetch(lanes_ + 8 * lane_step_);
       lanes_ += lane_step_;
     } while (at < stop);
   }
