@@ -179,14 +179,13 @@ void choose_sides(LoopNest& nest, bool transposes, bool is_heavy, int64_t scale,
     const bool streams = !revisits && lanes > kStretch && total >= 2 * kUncachedElements;
     // Exponentials are worth keeping in L2 for the last pass, if that leaves tiles to share out.
     constexpr int64_t kKeptElements = 48 << 10, kEnoughTiles = 8;
-    const bool keeps =
-        revisits && is_heavy &&
-        rows * std::min(lanes, kFewRows) <= std::min(kKeptElements, total / kEnoughTiles);
+    const int64_t room = std::min(kKeptElements, total / kEnoughTiles) / rows;
+    const bool keeps = revisits && is_heavy && rows > kFewRows && std::min(lanes, kSquare) <= room;
     const bool whole = keeps || rows <= (streams ? kFewStreams : kFewRows);
     const bool of_bytes = std::ranges::all_of(
         nest.operands, [](const Operand& operand) { return bits_of(operand.dtype) <= 8; });
     elements *= of_bytes ? 4 : 2;
-    if (whole) elements = std::max(elements, rows * kFewRows);
+    if (whole) elements = std::max(elements, rows * (keeps ? std::min(room, kFewRows) : kFewRows));
     most_lanes = whole ? elements / rows : kTileElements / (of_bytes ? 1 : 2);
     // Passes that follow find their columns in L2, unless those would be too narrow to read well.
     constexpr int64_t kCachedElements = 96 << 10;

@@ -65,7 +65,10 @@ bool Arrangement::may_join_strips() const {
   // A call costs the same for a tile of half the width, which has half the work in each step.
   const int width = registers_.tile_vectors;
   const int64_t most_words = (lane_vectors() <= width ? 160 : 100) * kMaxTileVectors / width;
-  return b_.rows.supply == Supply::in_place && steps_ * spread_ <= most_words;
+  // Rows that are turned round are copied several strips at a time.
+  const bool at_hand =
+      b_.rows.supply == Supply::in_place || (!rows_.runs_along_depth && !rows_.reader);
+  return at_hand && steps_ * spread_ <= most_words;
 }
 
 double Arrangement::cycles() const {

@@ -358,6 +358,8 @@ class ProductKernel final : public Kernel {
         if (b_.run_steps == 0) {
           const ConstRows rows = prepare_rows(place, strip, r, frame);
           tile.rows = rows.data, tile.row_stride = rows.stride;
+          if (b_.rows.supply == Supply::by_block && b_.joins_strips)
+            even_end = round_up(r + 1, b_.rows_per_copy);
         } else if (r + strip.indices > even_end) {
           const auto spacing = rows_.factor().reader->locate_runs(place.rows, strip, run_starts);
           located = r, even_end = r + spacing.indices;

@@ -203,7 +203,8 @@ void RunLine(const StencilLine& HWY_RESTRICT line) {
   const int64_t channels = line.channels;
   if constexpr (!kWeighted) {
     constexpr DType kNarrow = kType == DType::bf16 ? kType : DType::f32;
-    if (channels > 2 * kLanes && line.width.stride > 1 &&
+    constexpr int64_t kFewChannels = 32;
+    if (channels > kFewChannels && line.width.stride > 1 &&
         line.width.reach() <= line.width.stride + 1 &&
         line.narrow_values == (kType == DType::bf16)) {
       // The last group has 2 to 5 vectors.
