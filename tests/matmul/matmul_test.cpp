@@ -132,6 +132,16 @@ TEST_CASE("one or two rows take wide tiles, whatever is left for the last") {
   }
 }
 
+TEST_CASE("a few rows are multiplied by weights that no cache keeps") {
+  for (const bool constant : {false, true}) {
+    ir::Graph graph;
+    const Dims shape = {700, 12101};
+    const ir::Expr x = add_input(graph, {constant ? 3 : 1, shape[0]});
+    add_output(ir::matmul(x, constant ? Draws(0).constant(graph, shape) : add_input(graph, shape)));
+    check_against_reference(graph, 2e-5);
+  }
+}
+
 TEST_CASE("a ragged last tile writes nothing past its columns") {
   const int64_t m = GENERATE(1, 5, 20), n = GENERATE(17, 65, 100);
   const DType dtype = GENERATE(DType::f32, DType::bf16, DType::f16);

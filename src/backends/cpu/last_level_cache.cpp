@@ -21,6 +21,8 @@ int64_t usable_cache_bytes() {
 
 }  // namespace
 
+bool fits_last_level_cache(int64_t bytes) { return bytes <= usable_cache_bytes(); }
+
 bool is_worth_streaming(int64_t output_bytes, int64_t all_bytes, bool is_slow) {
   constexpr int64_t kAlwaysCached = 1 << 20;
   if (output_bytes < kAlwaysCached) return false;
@@ -29,7 +31,7 @@ bool is_worth_streaming(int64_t output_bytes, int64_t all_bytes, bool is_slow) {
 }
 
 bool outruns_prefetching(int64_t all_bytes, Isa isa) {
-  return isa < Isa::avx512 && all_bytes <= usable_cache_bytes();
+  return isa < Isa::avx512 && fits_last_level_cache(all_bytes);
 }
 
 }  // namespace plait::cpu

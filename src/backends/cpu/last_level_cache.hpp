@@ -1,4 +1,4 @@
-// The choices that depend on the size of this machine's last-level cache. None changes a result.
+// The choices that depend on the size of this machine's last-level cache.
 #pragma once
 
 #include <cstdint>
@@ -6,6 +6,8 @@
 #include "base/isa.hpp"
 
 namespace plait::cpu {
+
+bool fits_last_level_cache(int64_t bytes);
 
 // Whether an output could not stay cached beside the other operands, which `all_bytes` includes.
 // Slow arithmetic hides plain stores but not streamed ones, so a small cache does not count then.

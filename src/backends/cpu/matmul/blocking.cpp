@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/cpu/last_level_cache.hpp"
 #include "backends/cpu/matmul/arrangement.hpp"
 
 namespace plait::cpu::matmul {
@@ -54,6 +55,11 @@ class Cutter : Arrangement {
   static int64_t stored_bytes(const Factor& factor) {
     return bytes_of(factor.memory.dtype, factor.indices() * factor.depth());
   }
+  // Tiles narrower than a panel take turns at its lines, which no processor follows from memory.
+  bool crosses_panels_in_memory() const {
+    return registers_.tile_lanes() < kPanelLanes &&
+           !(machine_.plan_fits_cache && fits_last_level_cache(stored_bytes(lanes_)));
+  }
   int64_t l2_block_bytes() const { return (machine_.isa >= Isa::avx512 ? 256 : 128) << 10; }
 
   // The time that the slowest thread takes with the items and supplies as they now are.
@@ -92,8 +98,11 @@ class Cutter : Arrangement {
   void choose_items() {
     // A shallow product is bound by its output, which is best written in whole rows.
     const int64_t shallow_panels = l2_block_bytes() / (std::max<int64_t>(steps_, 16) * kPanelBytes);
+    const int64_t few_rows_panels =
+        streams_runs() && rows_.indices() <= kTileRows / 2 && crosses_panels_in_memory() ? 512
+                                                                                         : 128;
     const int64_t most_panels =
-        streams_runs() || has_few_rows() ? std::max<int64_t>(8, 128 / rows_.indices())
+        streams_runs() || has_few_rows() ? std::max<int64_t>(8, few_rows_panels / rows_.indices())
         : b_.rows.supply == Supply::by_block && rows_.reader ? 8
                                                              : std::max<int64_t>(4, shallow_panels);
     const int64_t most_rows = b_.sums_in_output || spread_ > 1 ? 1536 : 384;
@@ -163,10 +172,16 @@ class Cutter : Arrangement {
       if (copied || !wide) b_.block_lanes = std::min(item_lanes, wide ? 4 * panel : panel);
       // Runs that are whole pages apart all fall in one set of L1.
       const bool crowds = bytes_of(lanes_.memory.dtype, lanes_.depth_stride()) % 4096 == 0;
-      most_steps = !wide ? 128 : copied ? 16 : !machine_.follows_streams ? 32 : crowds ? 12 : 24;
+      const int64_t runs = !machine_.follows_streams              ? 32
+                           : crowds || crosses_panels_in_memory() ? 12
+                                                                  : 24;
+      most_steps = !wide ? 128 : copied ? 16 : runs;
     } else if (has_few_rows() && spread_ == 1 && lanes_.has_matrix_strides) {
       b_.block_lanes = std::min(item_lanes, panel);
-      most_steps = copied ? 2 * kL1Bytes / kPanelBytes : rows_.indices() <= kTileRows ? 4096 : 512;
+      most_steps = copied                        ? 2 * kL1Bytes / kPanelBytes
+                   : rows_.indices() > kTileRows ? 512
+                   : lanes_.panel_stride != 0 && crosses_panels_in_memory() ? 256
+                                                                            : 4096;
     } else {
       // Deep blocks store their sums least often, but narrow ones read the rows again and again.
       const bool rereads_cheaply =
@@ -225,7 +240,8 @@ class Cutter : Arrangement {
     const bool follows = machine_.follows_streams;
     const bool keeps_up =
         lanes_.panel_stride != 0
-            ? is_cached(lanes_, rows_) || (follows && rows_.indices() <= kTileRows)
+            ? is_cached(lanes_, rows_) ||
+                  (follows && rows_.indices() <= kTileRows && !crosses_panels_in_memory())
             : (follows && is_cached(lanes_, rows_)) ||
                   (rows_.indices() <= kTileRows / 2 && lanes_.memory.dtype == DType::f32);
     b_.prefetches_lanes = is_large(lanes_) && (copied || !keeps_up);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/last_level_cache.hpp"
 #include "backends/cpu/onednn/library.hpp"
 
 namespace plait::cpu {
@@ -113,6 +114,7 @@ Machine machine_of(const KernelRequest& request) {
   for (const Buffer& buffer : request.buffers)
     bytes += buffer.data ? buffer.data->size() : buffer.bytes;
   machine.weights_stay_cached = bytes <= kCachedBytes;
+  machine.plan_fits_cache = machine.weights_stay_cached || fits_last_level_cache(bytes);
   return machine;
 }
 
