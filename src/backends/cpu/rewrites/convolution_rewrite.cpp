@@ -46,7 +46,7 @@ class Rewrite {
     if (on_amx || (narrow && bits_of(w_.codes.dtype()) > 8)) return on_library();
     if (of_weights) {
       if (narrow || depthwise) return on_library();
-      if (!gradient_suits_library()) return weight_gradient_as_product(conv_);
+      if (!gradient_suits_library(options.isa)) return weight_gradient_as_product(conv_);
       // Plait's transpositions are faster than oneDNN's to its blocks of channels.
       op_.channels_last = true;
       return on_library();
@@ -92,7 +92,9 @@ class Rewrite {
 
   // oneDNN reads the windows of a large image in place. Copying them out costs more than its own
   // change of layout, unless each is multiplied by many outputs.
-  bool gradient_suits_library() {
+  bool gradient_suits_library(Isa isa) {
+    // Its AVX2 kernel slows down as the image's channels grow.
+    if (isa < Isa::avx512 && conv_.arg(0).extent(1) >= 32) return false;
     const Expr dy = conv_.arg(1);
     const int64_t outputs = dy.extent(1), most_pixels = outputs < 48 ? 512 : 2048;
     return op_.groups == 1 && element_count(kernel_of(conv_)) > 1 &&
