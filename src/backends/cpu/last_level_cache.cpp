@@ -23,10 +23,10 @@ int64_t usable_cache_bytes() {
 
 bool fits_last_level_cache(int64_t bytes) { return bytes <= usable_cache_bytes(); }
 
-bool is_worth_streaming(int64_t output_bytes, int64_t all_bytes, bool is_slow) {
-  constexpr int64_t kAlwaysCached = 1 << 20;
+bool is_worth_streaming(int64_t output_bytes, int64_t all_bytes, bool is_heavy) {
+  constexpr int64_t kAlwaysCached = 1 << 20;  // Small plans need not read the size from a file.
   if (output_bytes < kAlwaysCached) return false;
-  const int64_t cache = is_slow ? kLargestCache : usable_cache_bytes();
+  const int64_t cache = is_heavy ? kLargestCache : usable_cache_bytes();
   return output_bytes >= cache / 16 * 15 && all_bytes >= cache / 2 * 3;
 }
 

@@ -11,7 +11,7 @@ bool fits_last_level_cache(int64_t bytes);
 
 // Whether an output could not stay cached beside the other operands, which `all_bytes` includes.
 // Slow arithmetic hides plain stores but not streamed ones, so a small cache does not count then.
-bool is_worth_streaming(int64_t output_bytes, int64_t all_bytes, bool is_slow = false);
+bool is_worth_streaming(int64_t output_bytes, int64_t all_bytes, bool is_heavy = false);
 
 // Whether light work on this many bytes is faster without prefetches. From the cache, narrow
 // vectors take about as long to ask for a line as to work on it.

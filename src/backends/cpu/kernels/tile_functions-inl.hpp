@@ -116,6 +116,11 @@ HWY_INLINE VF Evaluate(VF a, [[maybe_unused]] VF b, [[maybe_unused]] VF c) {
 }
 // clang-format on
 
+template <Fn kFn>
+HWY_INLINE VF Join(VF first, VF second) {
+  return Evaluate<kFn>(first, second, second);
+}
+
 // Joins `count` vectors by halves, which keeps the chains of dependent operations short.
 template <Fn kFn, int kCount, int kStep = 1>
 HWY_INLINE VF Join(const VF* values) {
@@ -123,13 +128,8 @@ HWY_INLINE VF Join(const VF* values) {
     return *values;
   } else {
     const VF second = Join<kFn, kCount / 2, kStep>(values + kCount / 2 * kStep);
-    return Evaluate<kFn>(Join<kFn, kCount / 2, kStep>(values), second, second);
+    return Join<kFn>(Join<kFn, kCount / 2, kStep>(values), second);
   }
-}
-
-template <Fn kFn>
-HWY_INLINE VF Join(VF first, VF second) {
-  return Evaluate<kFn>(first, second, second);
 }
 
 // In each block of four lanes, lane i joins the same block of the i-th argument.
