@@ -190,6 +190,24 @@ TEST_CASE("3 x 3 convolutions take Winograd's form, and keep a NaN local") {
   }
 }
 
+TEST_CASE("Winograd's form keeps infinities, and does not overflow on the way") {
+  const double large = GENERATE(INFINITY, -INFINITY, 3e38);
+  for (int seed = 0; seed < case_count(6); ++seed) {
+    CAPTURE(large, seed);
+    Draws draws(seed);
+    Sliding s(37, draws.pick({33, 150}));
+    for (int axis = 0; axis < 2; ++axis) s.add_axis(draws.between(19, 21), 3, 1, 1, 1);
+    ir::Graph graph;
+    const Expr x = add_input(graph, s.x, DType::f32, image_strides(draws, s.x, false));
+    const Expr w = seed % 2 ? draws.constant(graph, s.w) : add_input(graph, s.w);
+    add_output(s.convolve(Direction::forward, x, w * 0.25));
+    Tensors inputs = random_inputs(graph);
+    const int64_t at = draws.between(0, inputs[0].size() - 2);
+    inputs[0].set(at, large), inputs[0].set(at + 1, large);
+    CHECK(runs_kernel(check_against_reference(graph, 1e-5, draws.options(), inputs), "Winograd"));
+  }
+}
+
 TEST_CASE("quantised convolutions run as integers, and pad with the zero point") {
   for (int seed = 0; seed < case_count(60); ++seed) {
     CAPTURE(seed);

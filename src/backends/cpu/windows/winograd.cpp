@@ -1,6 +1,8 @@
 // An item transforms a run of tiles once, then multiplies it by some panels of the weights.
 #include "backends/cpu/windows/winograd.hpp"
 
+#include <array>
+
 #include "backends/cpu/kernels/tile_program.hpp"
 #include "backends/cpu/matmul/blocking.hpp"
 #include "backends/cpu/matmul/matmul.hpp"
@@ -91,21 +93,31 @@ class WinogradKernel final : public Kernel {
     }
   }
 
-  void transform_inputs(const Range& tiles, const Frame& frame) const {
-    const float* image = address_of<float>(image_, frame.buffers);
+  std::array<const float*, kWinogradPoints> pixels_of(int64_t n, int64_t row, int64_t tile,
+                                                      const Frame& frame) const {
+    const float* image = address_of<float>(image_, frame.buffers) + n * image_.strides[0];
     const Range rows{0, image_.shape[2]}, columns{0, image_.shape[3]};
-    const int64_t image_stride = image_.strides[0], row_stride = image_.strides[2],
-                  pixel_stride = image_.strides[3];
+    const int64_t row_stride = image_.strides[2], pixel_stride = image_.strides[3];
+    const int64_t top = row - pads_[0], left = 2 * tile - pads_[1];
+    std::array<const float*, kWinogradPoints> pixels;
+    for (int i = 0; i < kWinogradPoints; ++i) {
+      const int64_t h = top + i / 4, w = left + i % 4;
+      pixels[i] = rows.contains(h) && columns.contains(w)
+                      ? image + h * row_stride + w * pixel_stride
+                      : zeros_.data();
+    }
+    return pixels;
+  }
+
+  const float* weights_at(int point, int64_t output, const Frame& frame) const {
+    return address_of<float>(weights_, frame.buffers) + point * weights_.strides[0] +
+           output * channels_;
+  }
+
+  void transform_inputs(const Range& tiles, const Frame& frame) const {
     for_each_line(tiles, [&](int64_t position, int64_t n, int64_t row, const Range& line) {
       for (int64_t tile = line.begin; tile < line.end; ++tile, ++position) {
-        const float* pixels[kWinogradPoints];
-        for (int i = 0; i < kWinogradPoints; ++i) {
-          const int64_t h = row - pads_[0] + i / 4, w = 2 * tile - pads_[1] + i % 4;
-          pixels[i] = rows.contains(h) && columns.contains(w)
-                          ? image + n * image_stride + h * row_stride + w * pixel_stride
-                          : zeros_.data();
-        }
-        transforms_.input(pixels, channels_,
+        transforms_.input(pixels_of(n, row, tile, frame).data(), channels_,
                           in_slot(frame, inputs_offset_) + position * row_floats_, input_stride_);
       }
     });
@@ -113,9 +125,8 @@ class WinogradKernel final : public Kernel {
 
   void multiply(int64_t tiles, int point, const Range& panel, const Frame& frame) const {
     constexpr int64_t kStepBytes = kPanelLanes * kWordBytes, kStepsPerTurn = 16;
-    const auto weights_at = [&](int at_point, int64_t output) {
-      return address_of(weights_, frame.buffers) +
-             (at_point * weights_.strides[0] + output * channels_) * kWordBytes;
+    const auto bytes_at = [&](int at_point, int64_t output) {
+      return reinterpret_cast<const std::byte*>(weights_at(at_point, output, frame));
     };
     matmul::Tile tile{.row_stride = row_floats_ * kWordBytes,
                       .lane_step = kStepBytes,
@@ -123,8 +134,8 @@ class WinogradKernel final : public Kernel {
                       .sum_stride = kPanelLanes,
                       .steps_per_turn = kStepsPerTurn};
     const std::byte* next = point + 1 < kWinogradPoints
-                                ? weights_at(point + 1, panel.begin)
-                                : weights_at(0, panel.end < shape_[1] ? panel.end : 0);
+                                ? bytes_at(point + 1, panel.begin)
+                                : bytes_at(0, panel.end < shape_[1] ? panel.end : 0);
     tile.next_lanes = matmul::Prefetcher::of(next, 1, channels_ * kStepBytes, 0);
     tile.next_lanes.lines_per_turn =
         ceil_div(kStepsPerTurn * kStepBytes / 64,
@@ -138,7 +149,7 @@ class WinogradKernel final : public Kernel {
       for (int64_t lane = 0; lane < panel.size(); lane += registers_.tile_lanes()) {
         const int64_t vectors = std::min<int64_t>(
             registers_.tile_vectors, ceil_div(panel.size() - lane, registers_.vector_lanes));
-        tile.lanes = weights_at(point, panel.begin) + lane * kWordBytes;
+        tile.lanes = bytes_at(point, panel.begin) + lane * kWordBytes;
         tile.lane_count = vectors * registers_.vector_lanes;
         tile.sums = sums + row * kPanelLanes + lane;
         kernels_.of[tile.row_count - 1][vectors - 1](tile);
@@ -151,8 +162,13 @@ class WinogradKernel final : public Kernel {
     for_each_line(tiles, [&](int64_t position, int64_t n, int64_t row, const Range& line) {
       const int64_t row_stride = 2 * line.size() * kPanelLanes;
       for (int64_t i = 0; i < line.size(); ++i) {
-        transforms_.output(in_slot(frame, sums_offset_) + (position + i) * kPanelLanes, sum_stride_,
-                           panel.size(), pixels + 2 * i * kPanelLanes, row_stride, kPanelLanes);
+        const WinogradResults results{pixels + 2 * i * kPanelLanes, row_stride};
+        if (!transforms_.output(in_slot(frame, sums_offset_) + (position + i) * kPanelLanes,
+                                sum_stride_, panel.size(), results)) {
+          transforms_.repair(pixels_of(n, row, line.begin + i, frame).data(), channels_,
+                             weights_at(0, panel.begin, frame), weights_.strides[0], panel.size(),
+                             results);
+        }
       }
       for (int64_t h = row; h < std::min(row + 2, shape_[2]); ++h) {
         const int64_t origin[] = {n, panel.begin, h, 2 * line.begin};
