@@ -5,6 +5,7 @@
 #include "backends/cpu/matmul/matmul.hpp"
 #include "backends/cpu/onednn/library.hpp"
 #include "matmul/draws.hpp"
+#include "support/plain_matrix_unit.hpp"
 #include "support/scale.hpp"
 #include "threading/runtimes.hpp"
 
@@ -215,6 +216,26 @@ TEST_CASE("the bf16 dot-product path matches the reference, natively or emulated
                            return make_product_kernel(std::move(product), {best_isa(), 3, true});
                          });
   }
+}
+
+TEST_CASE("the blocks that a matrix unit is given add up to the product") {
+  int on_unit = 0;
+  for (int seed = 0; seed < case_count(40); ++seed) {
+    CAPTURE(seed);
+    Draws draws(seed);
+    const int64_t m = draws.between(1, 150), k = draws.chance(8) ? 2500 : draws.between(20, 200),
+                  n = draws.between(1, 150);
+    const Dims a_strides = matrix_strides(draws, {m, k}), b_strides = matrix_strides(draws, {k, n});
+    check_product_kernel(plain_product(m, k, n, DType::bf16, a_strides, b_strides),
+                         [&](cpu::matmul::Product product) {
+                           cpu::KernelPtr kernel = make_product_kernel(
+                               std::move(product),
+                               {.isa = best_isa(), .nthr = 3, .matrix_unit = &kPlainMatrixUnit});
+                           on_unit += kernel->needs().name.contains("AMX");
+                           return kernel;
+                         });
+  }
+  CHECK(on_unit >= case_count(40) / 2);
 }
 
 TEST_CASE("blocks on single-threaded oneDNN primitives match the reference") {

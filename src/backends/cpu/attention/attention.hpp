@@ -1,6 +1,7 @@
 // Fused attention on the CPU: tiled, with an online softmax.
 #pragma once
 
+#include "backends/cpu/attention/geometry.hpp"
 #include "backends/cpu/kernel_factories.hpp"
 #include "ir/graph.hpp"
 
@@ -14,5 +15,7 @@ std::string attention_declines(const ir::Graph& graph, ir::NodeId id, const Opti
 
 // Whether multiplying bf16 in pairs beats widening it to f32.
 bool prefers_pairs(const Options& options);
+// Null if there is none, or the products of bf16 would be too small to fill its tiles.
+const MatrixUnit* matrix_unit_for(const Options& options, const attention::Geometry& geometry);
 
 }  // namespace plait::cpu

@@ -31,7 +31,7 @@ enum Result : uint8_t { kDq, kDk, kDv, kDs };
 
 class Backward final : public Kernel {
  public:
-  Backward(const KernelRequest& request, const ir::AttentionBackward& op, bool in_pairs)
+  Backward(const KernelRequest& request, const ir::AttentionBackward& op)
       : simd_(request.options.isa),
         inputs_(request.step.inputs),
         outputs_(request.step.outputs),
@@ -42,11 +42,11 @@ class Backward final : public Kernel {
         modifier_(op.modifier, std::span(inputs_).subspan(6), geometry_, true, request.options.isa),
         weights_(op.weights, std::span(inputs_).subspan(6), geometry_, true, request.options.isa),
         gradient_(op.gradient, std::span(inputs_).subspan(6), geometry_, true, request.options.isa),
-        in_pairs_(in_pairs),
-        multiply_(in_pairs ? simd_.multiply_pairs : simd_.multiply),
         width_(kBlockVectors * simd_.lanes),
         k_stride_(padded_stride(k_.depth())),
         v_stride_(padded_stride(v_.depth())) {
+    if (op.bf16_products) simd_.matrix_unit = matrix_unit_for(request.options, geometry_);
+    in_pairs_ = simd_.matrix_unit || (op.bf16_products && prefers_pairs(request.options));
     outputs_.resize(4, Operand{.buffer = -1});
     const int64_t keys = geometry_.keys;
     tile_keys_ = keys <= 128 ? keys : round_up(ceil_div(keys, ceil_div(keys, kTileKeys)), 2);
@@ -62,12 +62,13 @@ class Backward final : public Kernel {
     sums_offset_ = slot.take(splits_ == 1 ? sums_floats_ * 4 : 0);
     k_.reserve(tile_keys_, slot);
     v_.reserve(tile_keys_, slot);
-    k_again_.reserve(in_pairs ? tile_keys_ : 0, slot);
+    k_again_.reserve(in_pairs_ ? tile_keys_ : 0, slot);
+    if (simd_.matrix_unit) k_again_.reserve_rows_of_key_pairs(tile_keys_, slot);
     for (Modifier* program : {&modifier_, &weights_, &gradient_}) {
       program->reserve(tile_keys_, width_, slot);
     }
 
-    needs_.name = in_pairs ? "attention backward, bf16 pairs" : "attention backward";
+    needs_.name = "attention backward" + method_of(simd_, in_pairs_);
     const double products =
         1.0 * geometry_.units * geometry_.rows() * keys * (k_.depth() + v_.depth());
     needs_.phases = {{geometry_.units * splits_, geometry_.units * 500.0 + products / simd_.lanes}};
@@ -101,6 +102,7 @@ class Backward final : public Kernel {
       }
       run_group(state, std::span(blocks, count), next, item);
     }
+    if (simd_.matrix_unit) simd_.matrix_unit->release();
     clear_sums(state, geometry_.keys);
     if (splits_ == 1) write_sums(site, sums, {state.written, geometry_.keys});
   }
@@ -225,7 +227,8 @@ class Backward final : public Kernel {
       tile.v = v_.channel_pairs(item.site, tile.keys, item.slot);
       tile.k_by_keys = k_again_.key_pairs(item.site, tile.keys, item.slot);
     } else {
-      tile.k = tile.k_by_keys = factor(k_.expand(item.site, tile.keys, item.slot));
+      tile.k = factor(k_.expand(item.site, tile.keys, item.slot));
+      tile.k_by_keys = tile.k.transposed();
       tile.v = v_.has_rows_of(DType::f32) ? v_.in_place(item.site, tile.keys.begin)
                                           : factor(v_.expand(item.site, tile.keys, item.slot));
     }
@@ -243,12 +246,12 @@ class Backward final : public Kernel {
     if (!tile.k.data) read(item, tile);
 
     const float scale = item.modifier.compute(p, block.ranges, survey, [&](const Finish& finish) {
-      multiply_(tile.k.from(key), factor(block.q_across).from(0, lane), words(k_.depth()), p.tile,
-                finish, item.ahead);
+      simd_.product(in_pairs_, tile.k.from(key), factor(block.q_across).from(0, lane),
+                    words(k_.depth()), p.tile, finish, item.ahead);
     });
     simd_.probabilities(p.tile, scale, block.lse + lane);
-    multiply_(tile.v.from(key), factor(block.d_out_across).from(0, lane), words(v_.depth()),
-              ds.tile, {}, item.ahead);
+    simd_.product(in_pairs_, tile.v.from(key), factor(block.d_out_across).from(0, lane),
+                  words(v_.depth()), ds.tile, {}, item.ahead);
     const bool folds_scale = gradient_.only_scales() && !wants(kDs);
     simd_.score_gradient(ds.tile, item.weights.apply(ds), p.tile.data, block.delta + lane,
                          folds_scale ? item.gradient.scale() : 1);
@@ -257,15 +260,16 @@ class Backward final : public Kernel {
 
     // These two sum over the queries, which narrowing the rows pairs up.
     const auto add_to = [&](Result result, const Tile& scores, const Tile& other, float by) {
-      multiply_(in_pairs_ ? narrow_rows(simd_, scores) : factor(scores),
-                factor(other).from(words(lane)), words(rows.size()),
-                sums_for(result, item.sums, keys), {Finish::add, by}, item.ahead);
+      simd_.product(in_pairs_, in_pairs_ ? narrow_rows(simd_, scores) : factor(scores),
+                    factor(other).from(words(lane)), words(rows.size()),
+                    sums_for(result, item.sums, keys), {Finish::add, by}, item.ahead);
     };
     if (wants(kDv)) add_to(kDv, p.tile, block.d_out, item.weights.apply_again(p));
     if (in_pairs_) simd_.pair_rows(ds.tile, p.tile.data);
     const Tile dq{block.dq_across.data + lane, width_, k_.depth(), rows.size()};
-    multiply_(tile.k_by_keys.from(words(key)).transposed(), factor(in_pairs_ ? p.tile : ds.tile),
-              words(keys.size()), dq, {Finish::add}, item.ahead);
+    simd_.product(in_pairs_, tile.k_by_keys.from(0, words(key)),
+                  factor(in_pairs_ ? p.tile : ds.tile), words(keys.size()), dq, {Finish::add},
+                  item.ahead);
     if (wants(kDk)) add_to(kDk, ds.tile, block.q, 1);
   }
 
@@ -295,7 +299,6 @@ class Backward final : public Kernel {
   Geometry geometry_;
   Modifier modifier_, weights_, gradient_;
   bool in_pairs_, skips_;
-  Multiply multiply_;
   int64_t width_, k_stride_, v_stride_, tile_keys_, block_floats_, group_blocks_, splits_;
   int64_t sums_floats_, blocks_offset_, sums_offset_, tile_offsets_[2];
 };
@@ -304,10 +307,7 @@ class Backward final : public Kernel {
 }  // namespace attention
 
 KernelPtr make_attention_backward_kernel(const KernelRequest& request) {
-  const auto& op = request.op<ir::AttentionBackward>();
-
-  return std::make_unique<attention::Backward>(request, op,
-                                               op.bf16_products && prefers_pairs(request.options));
+  return std::make_unique<attention::Backward>(request, request.op<ir::AttentionBackward>());
 }
 
 }  // namespace plait::cpu

@@ -76,7 +76,7 @@ Forward::Forward(const ForwardProblem& problem, const KernelRequest& request, bo
 
 void Forward::plan_phases(int64_t parts, std::string_view method) {
   parts_ = parts;
-  needs_.name = "attention, " + std::string(method) + (in_pairs ? ", bf16 pairs" : "");
+  needs_.name = "attention, " + std::string(method) + method_of(simd, in_pairs);
   const auto units = static_cast<double>(geometry.units);
   // A multiply-add takes about 0.02 ns, and reading K and V costs as much as eight more rows.
   const double work =
@@ -94,6 +94,7 @@ void Forward::run(int phase, int64_t item, const Frame& frame) const {
   const int64_t unit = item / (parts_ * splits_);
   Site site(geometry, simd, frame.buffers, unit);
   attend(site, unit, item / splits_ % parts_, item % splits_, frame);
+  if (simd.matrix_unit) simd.matrix_unit->release();
 }
 
 void Forward::Softmax::start() {
@@ -183,11 +184,15 @@ void Forward::write(Site& site, const Patch& sums, const Softmax& softmax,
 }  // namespace attention
 
 KernelPtr make_attention_kernel(const KernelRequest& request) {
-  const attention::ForwardProblem problem(request);
+  attention::ForwardProblem problem(request);
   const int64_t rows = problem.geometry.rows(), lanes = problem.simd.lanes;
   // A block needs two full vectors to keep AVX-512 busy, which matters once there are many keys.
   const bool few = rows < lanes || (lanes == 16 && rows <= 24 && problem.geometry.keys >= 64);
-  return few ? make_decode_forward(problem, request) : make_blocked_forward(problem, request);
+  if (few) return make_decode_forward(problem, request);
+  if (request.op<ir::Attention>().bf16_products)
+    problem.simd.matrix_unit = matrix_unit_for(request.options, problem.geometry);
+  problem.in_pairs |= problem.simd.matrix_unit != nullptr;
+  return make_blocked_forward(problem, request);
 }
 
 }  // namespace plait::cpu

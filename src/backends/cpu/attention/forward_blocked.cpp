@@ -6,7 +6,7 @@
 namespace plait::cpu::attention {
 namespace {
 
-constexpr int64_t kTileKeys = 96;
+constexpr int64_t kTileKeys = 96, kUnitTileKeys = 128;
 // The blocks of an item share each tile of K and V, while their own state fits the second cache.
 constexpr int64_t kMaxItemBlocks = 8, kItemStateBytes = 256 << 10;
 
@@ -30,13 +30,18 @@ class BlockedForward final : public Forward {
       tile_keys_ = keys;
     } else if (modifier_.has_mask_matrix()) {
       tile_keys_ = kMaxBlockRows;  // A causal mask then cuts through only one tile of each block.
+    } else if (simd.matrix_unit) {
+      tile_keys_ = kUnitTileKeys;
     } else {
       tile_keys_ = round_up(ceil_div(keys, ceil_div(keys, kTileKeys)), 16);
     }
     block_floats_ = (k.depth() + v.depth()) * width_;
-    const int64_t spare_blocks = geometry.units * geometry.blocks / (8 * request.options.nthr);
+    // Beside the products of a matrix unit, turning V round takes long.
+    const int64_t sharing = simd.matrix_unit ? 2 : 1;
+    const int64_t spare_blocks =
+        sharing * geometry.units * geometry.blocks / (8 * request.options.nthr);
     const int64_t most = std::min({k.has_rows_of(DType::f32) ? kMaxItemBlocks / 2 : kMaxItemBlocks,
-                                   kItemStateBytes / (block_floats_ * 4), spare_blocks});
+                                   sharing * kItemStateBytes / (block_floats_ * 4), spare_blocks});
     const int64_t parts =
         splits_ > 1 ? geometry.blocks : ceil_div(geometry.blocks, std::max<int64_t>(most, 1));
     item_blocks_ = ceil_div(geometry.blocks, parts);
@@ -45,6 +50,7 @@ class BlockedForward final : public Forward {
     scores_offset_ = slot_.take(tile_keys_ * width_ * 4);
     k.reserve(tile_keys_, slot_);
     v.reserve(tile_keys_, slot_);
+    if (simd.matrix_unit) v.reserve_rows_of_key_pairs(tile_keys_, slot_);
     modifier_.reserve(tile_keys_, width_, slot_);
     weights_.reserve(tile_keys_, width_, slot_);
     // Rows a large power of two apart share few cache sets, which hurts V's walk down its columns
@@ -72,7 +78,7 @@ class BlockedForward final : public Forward {
   // One tile of K and V, read when a block first needs it.
   struct KeyTile {
     Span keys;
-    Factor k{}, v{};
+    Factor k{}, v{};  // V is transposed.
   };
 
   struct Item {
@@ -168,7 +174,8 @@ class BlockedForward final : public Forward {
                       : factor(reader.expand(item.site, tile.keys, item.slot));
     };
     tile.k = in_pairs ? k.channel_pairs(item.site, tile.keys, item.slot) : rows_of(k, k_in_place_);
-    tile.v = in_pairs ? v.key_pairs(item.site, tile.keys, item.slot) : rows_of(v, v_in_place_);
+    tile.v = in_pairs ? v.key_pairs(item.site, tile.keys, item.slot)
+                      : rows_of(v, v_in_place_).transposed();
   }
 
   void add_piece(const Item& item, Block& block, Span rows, KeyTile& tile, Span keys) const {
@@ -180,11 +187,10 @@ class BlockedForward final : public Forward {
     if (!whole_rows_ && survey.is_negligible(running.maximum, rows.size())) return;
     if (!tile.k.data) read(item, tile);
 
-    const Multiply multiply = in_pairs ? simd.multiply_pairs : simd.multiply;
     const int64_t per_word = in_pairs ? 2 : 1;
     const auto product = [&](const Finish& finish) {
-      multiply(tile.k.from(key), factor(block.queries).from(0, lane), ceil_div(k.depth(), per_word),
-               scores, finish, item.ahead);
+      simd.product(in_pairs, tile.k.from(key), factor(block.queries).from(0, lane),
+                   ceil_div(k.depth(), per_word), scores, finish, item.ahead);
     };
     while (!exponentiate_(scores, item.modifier.compute(patch, block.ranges, survey, product),
                           running, block.hopeful)) {
@@ -203,9 +209,9 @@ class BlockedForward final : public Forward {
                         : first     ? Finish::store
                                     : Finish::rescale,
                         weights_scale, running.rescale};
-    multiply(tile.v.from(key / per_word).transposed(), factor(scores),
-             ceil_div(keys.size(), per_word),
-             {block.sums.data + lane, width_, v.depth(), rows.size()}, finish, item.ahead);
+    simd.product(in_pairs, tile.v.from(0, key / per_word), factor(scores),
+                 ceil_div(keys.size(), per_word),
+                 {block.sums.data + lane, width_, v.depth(), rows.size()}, finish, item.ahead);
   }
 
   int64_t width_, tile_keys_, block_floats_, item_blocks_, blocks_offset_, scores_offset_;

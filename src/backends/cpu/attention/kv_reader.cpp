@@ -30,6 +30,11 @@ void KvReader::reserve(int64_t keys, Carver& slot) {
   zero_points_offset_ = slot.take(bytes);
 }
 
+void KvReader::reserve_rows_of_key_pairs(int64_t keys, Carver& slot) {
+  pairs_stride_ = padded_stride(ceil_div(keys, 2));
+  pairs_offset_ = slot.take(depth() * pairs_stride_ * 4);
+}
+
 AxisSet KvReader::repeating_axes() const {
   AxisSet axes = 0;
   for (int axis = 0; axis < data_.rank() - 2; ++axis) {
@@ -83,7 +88,10 @@ Factor KvReader::channel_pairs(const Site& site, Span keys, std::byte* slot) con
 Factor KvReader::key_pairs(const Site& site, Span keys, std::byte* slot) const {
   const Tile tile = expand(site, keys, slot);
   site.simd.pair_rows(tile, tile.data);
-  return factor(tile);
+  if (!site.simd.matrix_unit) return factor(tile).transposed();
+  const Tile rows{floats_at(slot, pairs_offset_), pairs_stride_};
+  site.simd.store(tile.part(0, ceil_div(tile.rows, 2)), strided(rows).transposed());
+  return factor(rows);
 }
 
 }  // namespace plait::cpu::attention

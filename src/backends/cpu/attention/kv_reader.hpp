@@ -17,6 +17,7 @@ class KvReader {
   void set_groups(const ir::KvGroups& groups, std::span<const Operand> parameters);
   // Takes the scratch memory for expanding up to `keys` keys at a time.
   void reserve(int64_t keys, Carver& slot);
+  void reserve_rows_of_key_pairs(int64_t keys, Carver& slot);
 
   const Operand& operand() const { return data_; }
   int64_t depth() const { return data_.shape.back(); }
@@ -38,13 +39,15 @@ class KvReader {
   Tile expand(const Site& site, Span keys, std::byte* slot) const;
   // Words that hold two neighbouring channels in bf16, a key to a row.
   Factor channel_pairs(const Site& site, Span keys, std::byte* slot) const;
-  // Words that hold one channel of two neighbouring keys in bf16, two keys to a row.
+  // Words that hold one channel of two neighbouring keys in bf16, a channel to a row. For a matrix
+  // unit the rows are contiguous, which takes the room of reserve_rows_of_key_pairs().
   Factor key_pairs(const Site& site, Span keys, std::byte* slot) const;
 
  private:
   Operand data_, scales_, zero_points_;
   std::optional<ir::KvGroups> groups_;
   int64_t stride_ = 0, tile_offset_ = 0, scales_offset_ = 0, zero_points_offset_ = 0;
+  int64_t pairs_stride_ = 0, pairs_offset_ = 0;
 };
 
 // A row length for `lanes` floats that spreads a column over the sets of the cache.

@@ -4,8 +4,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
 
 #include "backends/cpu/attention/lookahead.hpp"
+#include "backends/cpu/matrix_unit.hpp"
 #include "base/dtype.hpp"
 #include "base/isa.hpp"
 
@@ -120,6 +122,7 @@ struct ScoreOps {
   void (*tanh)(const Tile& tile, float scale);  // Like the next three, it scales the tile first.
   void (*quantise)(const Tile& tile, float scale, float lowest, float highest);
   void (*add)(const Tile& tile, float scale, const float* other);
+  void (*add_scaled)(const Tile& tile, const Tile& other, float scale);  // This scales `other`.
   // Where (condition != 0) differs from `keep`, `fill` replaces the score, or is added to it.
   void (*mask)(const Tile& tile, float scale, const float* conditions, bool keep, float fill,
                bool add_fill);
@@ -148,6 +151,24 @@ const ScoreOps& score_ops_for(Isa isa);
 struct Primitives : Products, Transfers, ScoreOps {
   explicit Primitives(Isa isa)
       : Products(products_for(isa)), Transfers(transfers_for(isa)), ScoreOps(score_ops_for(isa)) {}
+
+  // As `multiply_pairs` or `multiply`, or on the matrix unit.
+  void product(bool in_pairs, const Factor& a, const Factor& b, int64_t depth, const Tile& c,
+               const Finish& finish, Lookahead& ahead) const {
+    if (matrix_unit) return multiply_on_unit(a, b, depth, c, finish, ahead);
+    (in_pairs ? multiply_pairs : multiply)(a, b, depth, c, finish, ahead);
+  }
+
+  const MatrixUnit* matrix_unit = nullptr;  // It takes pairs, and an `a` with contiguous rows.
+
+ private:
+  void multiply_on_unit(const Factor& a, const Factor& b, int64_t depth, const Tile& c,
+                        const Finish& finish, Lookahead& ahead) const;
 };
+
+// The end of a kernel's name.
+inline std::string method_of(const Primitives& simd, bool in_pairs) {
+  return simd.matrix_unit ? ", AMX" : in_pairs ? ", bf16 pairs" : "";
+}
 
 }  // namespace plait::cpu::attention

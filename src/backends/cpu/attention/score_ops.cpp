@@ -64,6 +64,14 @@ void AddToScaled(const Tile& tile, float scale, const float* other) {
                    HWY_ATTR { return hn::MulAdd(x, Splat(scale), hn::LoadU(DF(), other + at)); });
 }
 
+void AddScaled(const Tile& tile, const Tile& other, float scale) {
+  for (int64_t r = 0; r < tile.rows; ++r) {
+    Update(tile.part(r, 1), [scale, row = other.row(r)](VF x, int64_t at, int64_t) HWY_ATTR {
+      return hn::MulAdd(hn::LoadU(DF(), row + at), Splat(scale), x);
+    });
+  }
+}
+
 void MaskScaled(const Tile& tile, float scale, const float* conditions, bool keep, float fill,
                 bool add_fill) {
   Update(tile, [=](VF x, int64_t at, int64_t) HWY_ATTR {
@@ -301,6 +309,7 @@ constexpr ScoreOps kScoreOps = {
     .tanh = TanhOfScaled,
     .quantise = QuantiseScaled,
     .add = AddToScaled,
+    .add_scaled = AddScaled,
     .mask = MaskScaled,
     .clip = Clip,
     .exponentiate = ExponentiateLanes<false, false>,

@@ -4,7 +4,6 @@
 #include <algorithm>
 
 #include "backends/cpu/attention/attention.hpp"
-#include "backends/cpu/onednn/library.hpp"
 #include "base/text.hpp"
 
 namespace plait::cpu {
@@ -27,22 +26,20 @@ bool prefers_pairs(const Options& options) {
          (options.isa == Isa::avx512_bf16 && (hwy::SupportedTargets() & HWY_AVX3_SPR) == 0);
 }
 
+const MatrixUnit* matrix_unit_for(const Options& options, const attention::Geometry& geometry) {
+  constexpr int64_t kLeastKeys = 32;
+  return geometry.keys >= kLeastKeys ? matrix_unit_of(options.isa) : nullptr;
+}
+
 std::string attention_declines(const ir::Graph& graph, ir::NodeId id, const Options& options) {
   const ir::Node& node = graph[id];
-  const int64_t queries = node.shape.end()[-2], keys = graph[node.args[1]].shape.end()[-2];
+  const int64_t keys = graph[node.args[1]].shape.end()[-2];
   if (keys > INT32_MAX / 2) return text("it has ", keys, " keys, and the kernel counts in 32 bits");
   const auto* op = node.as<ir::Attention>();
   if (!op || options.attention != Options::Attention::automatic) return {};
   if (keys > kMaxWholeRow && !op->weights.code.empty() && !applies_any(op->weights, Fn::philox)) {
     return text("its probabilities are changed after the softmax, in rows longer than ",
                 kMaxWholeRow);
-  }
-  // Past this range, keeping the scores in cache outweighs the faster products.
-  const bool skips_tiles = applies_any(op->modifier, Fn::select);
-  if (op->bf16_products && onednn::has_amx(options.isa) && !skips_tiles &&
-      op->weights.code.empty() && !op->k_groups && !op->v_groups && queries >= 128 && keys >= 128 &&
-      keys <= 1024) {
-    return "AMX multiplies unmasked bf16 of this size faster in separate products";
   }
   return {};
 }

@@ -21,20 +21,23 @@ Arrangement Arrangement::cheapest(const Product& product, const Machine& machine
   }
   std::optional<Arrangement> best;
   double least_cycles = kImpossible;
+  const auto consider = [&](const Arrangement& candidate) {
+    const double cycles = candidate.cycles();
+    if (cycles < least_cycles) least_cycles = cycles, best.emplace(candidate);
+  };
   for (const DType element : elements) {
     for (const int lane_factor : {1, 0}) {
-      for (const Spread spread : {Spread::one, Spread::quad, Spread::vector}) {
-        const Arrangement candidate(product, machine, element, lane_factor, spread);
-        const double cycles = candidate.cycles();
-        if (cycles < least_cycles) least_cycles = cycles, best.emplace(candidate);
-      }
+      for (const Spread spread : {Spread::one, Spread::quad, Spread::vector})
+        consider({product, machine, element, lane_factor, spread});
+      if (machine.matrix_unit && element != DType::f32)
+        consider({product, machine, element, lane_factor, Spread::one, machine.matrix_unit});
     }
   }
   return *best;
 }
 
 Arrangement::Arrangement(const Product& product, const Machine& machine, DType element,
-                         int lane_factor, Spread spread)
+                         int lane_factor, Spread spread, const MatrixUnit* unit)
     : product_(product),
       machine_(machine),
       registers_(registers_of(machine.isa)
@@ -48,8 +51,11 @@ Arrangement::Arrangement(const Product& product, const Machine& machine, DType e
     return product.in_integers && factor == 0 ? DType::u8 : element;
   };
   b_.spread = spread, b_.spread_words = spread_;
+  b_.matrix_unit = unit;
+  if (unit) b_.tile_rows = MatrixBlock::kMostRows, registers_.tile_vectors = kMaxTileVectors;
+  b_.tile_lanes = registers_.tile_lanes();
   b_.rows = {1 - lane_factor, element_of(1 - lane_factor), Supply::by_block, rows_.indices(),
-             kTileRows};
+             b_.tile_rows};
   b_.lanes = {lane_factor, element_of(lane_factor), Supply::by_block, lanes_.indices(),
               kPanelLanes / spread_};
   b_.arithmetic = element == DType::f32    ? Arithmetic::f32
@@ -68,13 +74,14 @@ bool Arrangement::may_join_strips() const {
   // Rows that are turned round are copied several strips at a time.
   const bool at_hand =
       b_.rows.supply == Supply::in_place || (!rows_.runs_along_depth && !rows_.reader);
-  return at_hand && steps_ * spread_ <= most_words;
+  return at_hand && !b_.matrix_unit && steps_ * spread_ <= most_words;
 }
 
 double Arrangement::cycles() const {
   const bool spreadable = lanes_.panel_stride == 0 && (lanes_.runs_along_depth || !lanes_.reader);
   if (rows_.panel_stride != 0 || (spread_ > 1 && !spreadable)) return kImpossible;
-  if (!lanes_.segment_offsets.empty() || (!rows_.segment_offsets.empty() && spread_ > 1))
+  if (!lanes_.segment_offsets.empty() ||
+      (!rows_.segment_offsets.empty() && (spread_ > 1 || b_.matrix_unit)))
     return kImpossible;
   return work_cycles() + row_vectors() * copy_cycles(rows_, b_.rows, false) +
          lane_vectors() * steps_ * copy_cycles(lanes_, b_.lanes, true);
@@ -83,8 +90,8 @@ double Arrangement::cycles() const {
 void Arrangement::choose_row_supply() {
   constexpr int64_t kLeastSteps = 8;
   const DType stored = rows_.memory.dtype;
-  if (stored == b_.rows.element && spread_ == 1 && rows_.run_depth % group_ == 0 &&
-      rows_.run_depth >= kLeastSteps * group_) {
+  if (stored == b_.rows.element && spread_ == 1 && !b_.matrix_unit &&
+      rows_.run_depth % group_ == 0 && rows_.run_depth >= kLeastSteps * group_) {
     b_.rows.supply = Supply::in_place;
     b_.run_steps = rows_.run_depth / group_;
   }
@@ -175,7 +182,30 @@ double Arrangement::step_cycles(int64_t rows, int64_t vectors) const {
   return std::max({operations / 2, (rows + vectors) * 0.6, latency});
 }
 
+double Arrangement::finish_cycles() const {
+  double finish = b_.transposes_sums ? (spread_ > 1 ? 4 : 10) : 1;
+  // Sums that wait through several blocks before they are turned round leave the cache.
+  if (b_.transposes_sums && lanes_.indices() > 3 * kPanelLanes) finish += steps_ / 32.0;
+  if (product_.epilogue) finish += 1.0 * std::ssize(product_.epilogue->program.code) / spread_;
+  const Side& along = b_.transposes_sums ? b_.rows : b_.lanes;
+  if (along.indices > 1 && output_stride(along) != 1)
+    finish += 1.0 * registers_.vector_lanes / spread_;
+  return finish;
+}
+
+double Arrangement::unit_cycles() const {
+  // A product of tiles takes 16 cycles, and waits a little for its factors.
+  constexpr double kProductCycles = 24, kCallCycles = 200, kConfiguringCycles = 500;
+  constexpr int64_t kSide = MatrixBlock::kSide;
+  const int64_t rows = rows_.indices(), vectors = lane_vectors();
+  const double calls = 1.0 * ceil_div(rows, b_.tile_rows) * ceil_div(vectors, kMaxTileVectors);
+  return kProductCycles * ceil_div(rows, kSide) * vectors * ceil_div(steps_, kSide) +
+         calls * kCallCycles * (steps_ % kSide == 0 ? 1 : 2) + kConfiguringCycles +
+         (2 + finish_cycles()) * rows * vectors;
+}
+
 double Arrangement::work_cycles() const {
+  if (b_.matrix_unit) return unit_cycles();
   const int64_t rows = spread_ > 1 ? round_up(rows_.indices(), kTileRows) : rows_.indices();
   const int64_t vectors = lane_vectors(), width = registers_.tile_vectors;
   const auto strip_cycles = [&](int64_t height) {
@@ -184,17 +214,10 @@ double Arrangement::work_cycles() const {
   };
   const int64_t whole_strips = rows / kTileRows;
   const double tiles = static_cast<double>(ceil_div(rows, kTileRows)) * ceil_div(vectors, width);
-  double finish = b_.transposes_sums ? (spread_ > 1 ? 4 : 10) : 1;
-  // Sums that wait through several blocks before they are turned round leave the cache.
-  if (b_.transposes_sums && lanes_.indices() > 3 * kPanelLanes) finish += steps_ / 32.0;
-  if (product_.epilogue) finish += 1.0 * std::ssize(product_.epilogue->program.code) / spread_;
-  const Side& along = b_.transposes_sums ? b_.rows : b_.lanes;
-  if (along.indices > 1 && output_stride(along) != 1)
-    finish += 1.0 * registers_.vector_lanes / spread_;
   const int64_t result_rows = b_.transposes_sums ? lanes_.indices() : rows;
   const bool joins = may_join_strips() && vectors <= width;
   return steps_ * (whole_strips * strip_cycles(kTileRows) + strip_cycles(rows % kTileRows)) +
-         tiles * (joins ? 12 : 30) + finish * rows * vectors +
+         tiles * (joins ? 12 : 30) + finish_cycles() * rows * vectors +
          (joins && !b_.transposes_sums ? 1.0 : 4.0) * result_rows + (b_.transposes_sums ? 100 : 0);
 }
 

@@ -11,7 +11,7 @@ class Arrangement {
   static Arrangement cheapest(const Product& product, const Machine& machine);
 
   Arrangement(const Product& product, const Machine& machine, DType element, int lane_factor,
-              Spread spread);
+              Spread spread, const MatrixUnit* unit = nullptr);
 
   // For one matrix of the batch. Infinite if the factors cannot be arranged so.
   double cycles() const;
@@ -42,6 +42,8 @@ class Arrangement {
   void choose_lane_supply();
   void choose_finish();
   int64_t output_stride(const Side& side) const;
+  double finish_cycles() const;  // For each vector of sums.
+  double unit_cycles() const;
   double step_cycles(int64_t rows, int64_t vectors) const;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "backends/cpu/last_level_cache.hpp"
 #include "backends/cpu/matmul/arrangement.hpp"
@@ -95,25 +96,32 @@ class Cutter : Arrangement {
     }
   }
 
-  void choose_items() {
+  int64_t most_item_panels() const {
+    if (streams_runs() || has_few_rows()) {
+      const bool needs_long_runs =
+          streams_runs() && rows_.indices() <= kTileRows / 2 && crosses_panels_in_memory();
+      return std::max<int64_t>(8, (needs_long_runs ? 512 : 128) / rows_.indices());
+    }
+    if (b_.rows.supply == Supply::by_block && rows_.reader) return 8;
     // A shallow product is bound by its output, which is best written in whole rows.
-    const int64_t shallow_panels = l2_block_bytes() / (std::max<int64_t>(steps_, 16) * kPanelBytes);
-    const int64_t few_rows_panels =
-        streams_runs() && rows_.indices() <= kTileRows / 2 && crosses_panels_in_memory() ? 512
-                                                                                         : 128;
-    const int64_t most_panels =
-        streams_runs() || has_few_rows() ? std::max<int64_t>(8, few_rows_panels / rows_.indices())
-        : b_.rows.supply == Supply::by_block && rows_.reader ? 8
-                                                             : std::max<int64_t>(4, shallow_panels);
-    const int64_t most_rows = b_.sums_in_output || spread_ > 1 ? 1536 : 384;
-    const int64_t least_lane_items = ceil_div(b_.lanes.units(), most_panels);
+    const int64_t shallow = l2_block_bytes() / (std::max<int64_t>(steps_, 16) * kPanelBytes);
+    return std::max<int64_t>(b_.matrix_unit ? 8 : 4, shallow);
+  }
+
+  // A matrix unit is quick enough to wait for factors that are read again.
+  int64_t most_item_rows() const {
+    return b_.sums_in_output || spread_ > 1 || b_.matrix_unit ? 1536 : 384;
+  }
+
+  void choose_items() {
+    const int64_t least_lane_items = ceil_div(b_.lanes.units(), most_item_panels());
     // A few panels would not share out evenly. What is copied up front is kept in whole ones.
     if (spread_ == 1 && lanes_.has_matrix_strides && b_.lanes.units() > 1 &&
         b_.lanes.units() < 4 * int64_t{machine_.nthr} &&
         (lanes_.indices() > rows_.indices() || b_.lanes.supply == Supply::in_place)) {
       b_.lanes.unit = lanes_.panel_stride == 0 ? registers_.vector_lanes : kPanelLanes / 2;
     }
-    const int64_t least_row_items = ceil_div(b_.rows.indices, most_rows);
+    const int64_t least_row_items = ceil_div(b_.rows.indices, most_item_rows());
     // Only the smaller factor may be copied up front, and quantised weights are never expanded
     // whole.
     const bool rows_are_smaller = rows_.indices() <= lanes_.indices();
@@ -162,42 +170,51 @@ class Cutter : Arrangement {
     b_.lanes_vary_fastest = b_.rows.most_per_item() <= b_.lanes.most_per_item();
   }
 
-  void choose_blocks() {
-    const int64_t item_lanes = b_.lanes.most_per_item(), panel = kPanelLanes / spread_;
+  struct BlockLimits {
+    int64_t lanes, steps;
+  };
+
+  BlockLimits limits_across_runs() const {
+    const int64_t panel = kPanelLanes / spread_;
     const bool copied = b_.lanes.supply == Supply::by_block;
-    int64_t most_steps = 0;
-    b_.block_lanes = item_lanes;
-    if (streams_runs()) {
-      const bool wide = copied ? rows_.indices() <= kTileRows : rows_.indices() <= kTileRows / 2;
-      if (copied || !wide) b_.block_lanes = std::min(item_lanes, wide ? 4 * panel : panel);
-      // Runs that are whole pages apart all fall in one set of L1.
-      const bool crowds = bytes_of(lanes_.memory.dtype, lanes_.depth_stride()) % 4096 == 0;
-      const int64_t runs = !machine_.follows_streams              ? 32
-                           : crowds || crosses_panels_in_memory() ? 12
-                                                                  : 24;
-      most_steps = !wide ? 128 : copied ? 16 : runs;
-    } else if (has_few_rows() && spread_ == 1 && lanes_.has_matrix_strides) {
-      b_.block_lanes = std::min(item_lanes, panel);
-      most_steps = copied                        ? 2 * kL1Bytes / kPanelBytes
-                   : rows_.indices() > kTileRows ? 512
-                   : lanes_.panel_stride != 0 && crosses_panels_in_memory() ? 256
-                                                                            : 4096;
-    } else {
-      // Deep blocks store their sums least often, but narrow ones read the rows again and again.
-      const bool rereads_cheaply =
-          b_.rows.supply != Supply::by_block && spread_ == 1 &&
-          rows_.indices() * rows_.depth() <=
-              std::max<int64_t>(kL2Words, 2 * lanes_.indices() * rows_.depth());
-      if (rereads_cheaply && lanes_.panel_stride != 0) {
-        const int64_t panels = l2_block_bytes() / 2 / (std::max<int64_t>(steps_, 1) * kPanelBytes);
-        b_.block_lanes = std::min(item_lanes, std::max<int64_t>(panels, 1) * panel);
-      }
-      most_steps =
-          std::min<int64_t>(l2_block_bytes() / (block_words() * kWordBytes), 4096 / spread_);
-      if (b_.rows.supply == Supply::by_block)
-        most_steps = std::min<int64_t>(most_steps, 768 / spread_);
-      most_steps += most_steps / 2;  // A little over the budget is better than one more pass.
+    if (rows_.indices() > (copied ? kTileRows : kTileRows / 2)) return {panel, 128};
+    if (copied) return {4 * panel, 16};
+    // Runs that are whole pages apart all fall in one set of L1.
+    const bool crowds = bytes_of(lanes_.memory.dtype, lanes_.depth_stride()) % 4096 == 0;
+    const int64_t runs_followed = crowds || crosses_panels_in_memory() ? 12 : 24;
+    return {lanes_.indices(), machine_.follows_streams ? runs_followed : 32};
+  }
+
+  BlockLimits limits_down_panels() const {
+    if (b_.lanes.supply == Supply::by_block) return {kPanelLanes, 2 * kL1Bytes / kPanelBytes};
+    if (rows_.indices() > kTileRows) return {kPanelLanes, 512};
+    return {kPanelLanes, lanes_.panel_stride != 0 && crosses_panels_in_memory() ? 256 : 4096};
+  }
+
+  // Deep blocks store their sums least often, but narrow ones read the rows again and again.
+  BlockLimits limits_in_l2() const {
+    int64_t lanes = b_.lanes.most_per_item();
+    if (b_.matrix_unit) return {lanes, 512};
+    const bool rereads_cheaply =
+        b_.rows.supply != Supply::by_block && spread_ == 1 &&
+        rows_.indices() * rows_.depth() <=
+            std::max<int64_t>(kL2Words, 2 * lanes_.indices() * rows_.depth());
+    if (rereads_cheaply && lanes_.panel_stride != 0) {
+      const int64_t panels = l2_block_bytes() / 2 / (std::max<int64_t>(steps_, 1) * kPanelBytes);
+      lanes = std::min(lanes, std::max<int64_t>(panels, 1) * kPanelLanes);
     }
+    const int64_t steps =
+        std::min<int64_t>(l2_block_bytes() / (words_of(lanes) * kWordBytes),
+                          (b_.rows.supply == Supply::by_block ? 768 : 4096) / spread_);
+    return {lanes, steps + steps / 2};  // A little over the budget is better than one more pass.
+  }
+
+  void choose_blocks() {
+    const bool follows_panels = has_few_rows() && spread_ == 1 && lanes_.has_matrix_strides;
+    auto [most_lanes, most_steps] = streams_runs()   ? limits_across_runs()
+                                    : follows_panels ? limits_down_panels()
+                                                     : limits_in_l2();
+    b_.block_lanes = std::min(b_.lanes.most_per_item(), most_lanes);
     if (!rows_.segment_offsets.empty()) most_steps = steps_;
     int64_t depth_unit = std::min<int64_t>(most_steps, std::max(1, 16 / spread_));
     if (b_.run_steps > 0) {
@@ -210,20 +227,23 @@ class Cutter : Arrangement {
     b_.depth_varies_fastest = !streams_runs();
   }
 
-  int64_t block_words() const {
-    return round_up(b_.block_lanes * spread_, registers_.vector_lanes);
+  int64_t words_of(int64_t lanes) const {
+    return round_up(lanes * spread_, registers_.vector_lanes);
   }
 
   void choose_bands() {
-    const int64_t band_unit = b_.transposes_sums ? 48 : kTileRows;
-    b_.rows_per_copy = rows_.runs_along_depth ? kTileRows : 48;
+    // Transposing takes whole squares.
+    const int64_t tile_rows = b_.tile_rows, square_rows = std::lcm(tile_rows, 16);
+    const int64_t band_unit = b_.transposes_sums ? square_rows : tile_rows;
+    b_.rows_per_copy = rows_.runs_along_depth ? tile_rows : square_rows;
     if (!rows_.has_matrix_strides) {  // Finding the windows is worth sharing between more rows.
-      const int64_t strip_bytes = kTileRows * b_.block_depth / group_ * kWordBytes;
+      const int64_t strip_bytes = tile_rows * b_.block_depth / group_ * kWordBytes;
       b_.rows_per_copy =
-          std::max(b_.rows_per_copy, std::min<int64_t>(kL1Bytes / strip_bytes, 8) * kTileRows);
+          std::max(b_.rows_per_copy, std::min<int64_t>(kL1Bytes / strip_bytes, 8) * tile_rows);
     }
     b_.rows_per_band =
-        std::max<int64_t>(1, kL1Bytes / kWordBytes / block_words() / band_unit) * band_unit;
+        std::max<int64_t>(1, kL1Bytes / kWordBytes / words_of(b_.block_lanes) / band_unit) *
+        band_unit;
   }
 
   void choose_prefetching() {
@@ -254,19 +274,28 @@ class Cutter : Arrangement {
         (b_.spread != Spread::vector || b_.rows.supply == Supply::by_block);
     b_.joins_strips = may_join_strips() && !b_.prefetches_rows && !b_.prefetches_lanes;
     b_.prefetches_output = !(follows && b_.joins_strips);
+    b_.rows_per_prefetch = b_.tile_rows;
     // Whole rows lie end to end, and a longer stretch of them makes longer streams.
     if (b_.block_depth >= rows_.depth() && rows_.depth() > 0) {
       const int64_t rows = (64 << 10) / bytes_of(rows_.memory.dtype, rows_.depth());
-      b_.rows_per_prefetch = std::clamp<int64_t>(rows / kTileRows, 1, 8) * kTileRows;
+      b_.rows_per_prefetch = std::clamp<int64_t>(rows / b_.tile_rows, 1, 8) * b_.tile_rows;
     }
     // A turn should start only as many lines as the core can wait for at once.
     const double lines_per_step =
         (b_.prefetches_lanes ? 4.0 * kTileRows / b_.rows.most_per_item() : 0) +
-        (b_.prefetches_rows ? 24.0 * spread_ / std::max<int64_t>(block_words(), kPanelLanes) : 0);
+        (b_.prefetches_rows
+             ? 24.0 * spread_ / std::max<int64_t>(words_of(b_.block_lanes), kPanelLanes)
+             : 0);
     b_.steps_per_turn =
         lines_per_step == 0
             ? b_.block_depth
             : 2 * std::clamp<int64_t>(static_cast<int64_t>(6 / lines_per_step), 2, 32);
+    if (b_.matrix_unit) {
+      b_.steps_per_turn = MatrixBlock::kSide / (rows_.indices() > MatrixBlock::kSide ? 2 : 1);
+      // Its own loads keep the caches busy, so only a wait for memory is worth hiding.
+      b_.prefetches_lanes &= !machine_.plan_fits_cache;
+      b_.prefetches_rows &= !machine_.plan_fits_cache;
+    }
     if (b_.run_steps > 0) {
       b_.steps_per_turn = std::min(b_.steps_per_turn, b_.run_steps);
       while (b_.run_steps % b_.steps_per_turn != 0) ++b_.steps_per_turn;

@@ -39,6 +39,8 @@ struct Blocking {
   Arithmetic arithmetic = Arithmetic::f32;
   Spread spread = Spread::one;
   int spread_words = 1;
+  const MatrixUnit* matrix_unit = nullptr;  // If the tiles run on one.
+  int64_t tile_rows = kTileRows, tile_lanes = 0;
   // Whether the sums are turned round, so that the rows' indices run along the lanes of the result.
   bool transposes_sums = false;
   bool sums_in_output = false;

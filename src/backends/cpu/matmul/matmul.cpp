@@ -91,15 +91,6 @@ class Dequantiser final : public Reader {
   Matrix codes_, scales_, zero_points_;
 };
 
-// Whether the product has the types that AMX multiplies, and enough work to repay a library call.
-bool fills_matrix_tiles(const Product& product) {
-  constexpr int64_t kLeastExtent = 16, kLeastProducts = 1 << 18;
-  const auto& [a, b] = product.factors;
-  const bool in_bf16 = a.memory.dtype == DType::bf16 && b.memory.dtype == DType::bf16;
-  return in_bf16 && std::min({a.indices(), b.indices(), a.depth()}) >= kLeastExtent &&
-         a.indices() * b.indices() >= kLeastProducts / a.depth();
-}
-
 }  // namespace
 
 Machine machine_of(const KernelRequest& request) {
@@ -109,6 +100,10 @@ Machine machine_of(const KernelRequest& request) {
 #if defined(__x86_64__)
   machine.follows_streams = __builtin_cpu_is("amd");
 #endif
+  // Only programs that multiply narrow types should make Linux enlarge their signal frames.
+  const auto is_narrow = [](const Operand& input) { return bits_of(input.dtype) <= 16; };
+  if (std::ranges::any_of(request.step.inputs, is_narrow))
+    machine.matrix_unit = matrix_unit_of(machine.isa);
   if (request.buffers.size() > kMostBuffers) return machine;
   int64_t bytes = 0;
   for (const Buffer& buffer : request.buffers)
@@ -153,9 +148,7 @@ KernelPtr make_matmul_kernel(const KernelRequest& request) {
   const matmul::Machine machine = matmul::machine_of(request);
   matmul::Product product = matmul::product_of_matmul(request.step, machine.isa);
   fold_batches(product);
-  const bool asked_for =
-      request.in_slice && request.options.attention == Options::Attention::decomposed;
-  if (asked_for || (matmul::fills_matrix_tiles(product) && onednn::has_amx(machine.isa))) {
+  if (request.in_slice && request.options.attention == Options::Attention::decomposed) {
     if (KernelPtr kernel = onednn::try_make_product(product, machine)) return kernel;
   }
   return make_product_kernel(std::move(product), machine);

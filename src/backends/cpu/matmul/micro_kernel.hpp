@@ -2,10 +2,11 @@
 // other are broadcast against it. Both are made of 32-bit words that hold 1, 2 or 4 elements.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
-#include "base/isa.hpp"
+#include "backends/cpu/matrix_unit.hpp"
 
 namespace plait::cpu::matmul {
 
@@ -73,13 +74,15 @@ struct Tile {
   // The tile is repeated on this many strips of kTileRows rows, which saves a call for each.
   int64_t strips = 1;
   Prefetcher next_rows, next_lanes;
+  const MatrixUnit* matrix_unit = nullptr;  // For matrix_unit_kernels().
 };
 
 using MicroKernel = void (*)(Tile& tile);
 
-// By the number of rows less one, then of vectors less one.
+using KernelsByWidth = std::array<MicroKernel, kMaxTileVectors>;  // By the vectors, less one.
+
 struct MicroKernels {
-  MicroKernel of[kTileRows][kMaxTileVectors] = {};
+  KernelsByWidth of[kTileRows] = {};  // By the number of rows, less one.
 };
 
 // What the words of the rows and of the lanes hold.
@@ -114,6 +117,8 @@ struct Registers {
 Registers registers_of(Isa isa);
 const MicroKernels& real_kernels(Isa isa, Arithmetic arithmetic, Spread spread);
 const MicroKernels& integer_kernels(Isa isa, Arithmetic arithmetic, Spread spread);
+// For bf16 pairs or bytes, and Spread::one. Rows are one piece, and tiles one strip.
+const KernelsByWidth& matrix_unit_kernels(Isa isa, Arithmetic arithmetic);
 // Whether integer_kernels() multiplies four pairs of bytes in one instruction.
 bool has_byte_dot_products(Isa isa);
 

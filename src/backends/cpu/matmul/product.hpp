@@ -107,6 +107,7 @@ struct Machine {
   bool plan_fits_cache = false;      // Its own tensors do, in this machine's last level.
   // Its own prefetchers follow streams so well that help from software mostly gets in their way.
   bool follows_streams = false;
+  const MatrixUnit* matrix_unit = nullptr;
 };
 
 KernelPtr make_product_kernel(Product product, const Machine& machine);

@@ -20,12 +20,12 @@ class ProductKernel final : public Kernel {
         batch_(product.output.shape.begin(), product.output.shape.end() - 2),
         batches_(batch_count(product)),
         depth_(product.factors[0].depth()),
-        tile_lanes_(registers_of(isa).for_product(b_.rows.indices, b_.spread).tile_lanes()),
         vector_shift_(std::countr_zero<unsigned>(registers_of(isa).vector_lanes)),
         rows_(product.factors[b_.rows.factor], b_.rows.element, b_.spread_words, isa),
         lanes_(product.factors[b_.lanes.factor], b_.lanes.element, b_.spread_words, isa),
         kernels_(
             (product.in_integers ? integer_kernels : real_kernels)(isa, b_.arithmetic, b_.spread)),
+        unit_kernels_(b_.matrix_unit ? &matrix_unit_kernels(isa, b_.arithmetic) : nullptr),
         slot_(needs_.slot_bytes),
         finisher_(product, b_, isa, slot_) {
     plan_copies(isa);
@@ -41,11 +41,12 @@ class ProductKernel final : public Kernel {
     items_ = ceil_div(batches_, b_.batches_per_item) * b_.rows.items * b_.lanes.items;
     needs_.phases.push_back({items_, b_.nanoseconds});
     constexpr const char* kSupplies[] = {"in place", "copied by block", "copied up front"};
-    needs_.name = text(product.name, ", ", b_.lanes.element, ": ", b_.rows.indices, " rows ",
-                       kSupplies[static_cast<int>(b_.rows.supply)], " x ", b_.lanes.indices,
-                       " lanes ", lanes_.factor().panel_stride != 0 ? "packed, " : "",
-                       kSupplies[static_cast<int>(b_.lanes.supply)], ", ", b_.rows.items, " x ",
-                       b_.lanes.items, " items");
+    needs_.name =
+        text(product.name, ", ", b_.matrix_unit ? "AMX " : "", b_.lanes.element, ": ",
+             b_.rows.indices, " rows ", kSupplies[static_cast<int>(b_.rows.supply)], " x ",
+             b_.lanes.indices, " lanes ", lanes_.factor().panel_stride != 0 ? "packed, " : "",
+             kSupplies[static_cast<int>(b_.lanes.supply)], ", ", b_.rows.items, " x ",
+             b_.lanes.items, " items");
   }
 
   void run(int phase, int64_t item, const Frame& frame) const override {
@@ -60,6 +61,7 @@ class ProductKernel final : public Kernel {
         place.origin[axis] = 0;
       locate_sources(frame, place);
     }
+    if (b_.matrix_unit) b_.matrix_unit->release();
   }
 
  private:
@@ -228,6 +230,7 @@ class ProductKernel final : public Kernel {
       Block next = block;
       more = advance(place.band, next);
       Tile tile;
+      tile.matrix_unit = b_.matrix_unit;
       if (b_.prefetches_lanes) {
         tile.next_lanes = more ? prefetch_lanes(frame, place, next)
                                : prefetch_next_item(item, place, block, frame);
@@ -253,7 +256,7 @@ class ProductKernel final : public Kernel {
     const Block whole{block.index, (words + tail_unit_ - 1) & -tail_unit_, block.depth,
                       block.depths};
     if (!lanes_.can_read(place.lanes, whole)) {
-      ready.tail_start = words & -tile_lanes_;
+      ready.tail_start = words & -b_.tile_lanes;
       ready.tail = copy(
           {block.index + ready.tail_start, words - ready.tail_start, block.depth, block.depths});
     }
@@ -266,7 +269,7 @@ class ProductKernel final : public Kernel {
     if (b_.rows.supply == Supply::in_place) return rows_.rows_in_place(place.rows, strip);
     if (b_.rows.supply == Supply::up_front) return shared_rows(frame, strip);
     const Rows copy = rows_.packed_rows(frame.slot + rows_offset_, strip.depths);
-    const int64_t within = b_.rows_per_copy == kTileRows ? 0 : offset % b_.rows_per_copy;
+    const int64_t within = b_.rows_per_copy == b_.tile_rows ? 0 : offset % b_.rows_per_copy;
     if (within == 0) {
       const int64_t rows = std::min(b_.rows_per_copy, place.band.rows - offset);
       rows_.pack_rows(place.rows, {strip.index, rows, strip.depth, strip.depths}, copy,
@@ -277,16 +280,17 @@ class ProductKernel final : public Kernel {
 
   // A strip of one or two rows would wait for its own sums, so it takes two from the one before.
   int64_t strip_height(int64_t rows_left) const {
+    if (b_.matrix_unit) return std::min(rows_left, b_.tile_rows);
     const bool evens =
         b_.spread_words == 1 && b_.rows.supply != Supply::by_block && rows_left <= kTileRows + 2;
     return rows_left <= kTileRows ? rows_left : evens ? kTileRows - 2 : kTileRows;
   }
 
-  // Spreads a prefetcher's lines over `steps` steps, and shortens the tile's turns to suit.
-  static void pace(Prefetcher& prefetcher, int64_t steps, Tile& tile) {
-    if (prefetcher.lines_left > 0) {
-      prefetcher.lines_per_turn = ceil_div(prefetcher.lines_left * tile.steps_per_turn, steps);
-    }
+  // Spreads a prefetcher's lines over the strips of `rows` rows.
+  void pace(Prefetcher& prefetcher, int64_t strip_steps, int64_t rows, const Tile& tile) const {
+    if (prefetcher.lines_left == 0) return;
+    prefetcher.lines_per_turn = ceil_div(prefetcher.lines_left * tile.steps_per_turn,
+                                         strip_steps * ceil_div(rows, b_.tile_rows));
   }
 
   // At the item's first row. Sets the tile's strides to match.
@@ -329,9 +333,9 @@ class ProductKernel final : public Kernel {
     tile.steps_per_run = b_.run_steps;
     tile.row_step = b_.row_step;
     const int64_t strip_steps = b_.prefetches_rows || b_.prefetches_lanes
-                                    ? tile.steps * ceil_div(lanes.words, tile_lanes_)
+                                    ? tile.steps * ceil_div(lanes.words, b_.tile_lanes)
                                     : 0;
-    pace(tile.next_lanes, strip_steps * ceil_div(item.rows, kTileRows), tile);
+    pace(tile.next_lanes, strip_steps, item.rows, tile);
 
     const Results results = locate_results(place, block, tile, frame);
     Streams streams;
@@ -345,8 +349,8 @@ class ProductKernel final : public Kernel {
     constexpr int64_t kStreamedSums = 512, kWideStrips = 8;
     const int64_t most_strips = !b_.joins_strips    ? 1
                                 : streams.count > 0 ? kStreamedSums / kTileRows / lanes.words
-                                : lanes.words > tile_lanes_ ? kWideStrips
-                                                            : item.rows;
+                                : lanes.words > b_.tile_lanes ? kWideStrips
+                                                              : item.rows;
     // Rows [located, even_end) are as far apart as those that were last located.
     int64_t located = 0, even_end = b_.run_steps > 0 ? 0 : item.rows;
     for (int64_t start = 0, next_prefetch = 0; start < item.rows; start += b_.rows_per_band) {
@@ -375,8 +379,7 @@ class ProductKernel final : public Kernel {
           const int64_t ahead = b_.rows_per_prefetch, next = strip.index + ahead;
           const int64_t count = std::clamp<int64_t>(b_.rows.indices - next, 0, ahead);
           tile.next_rows = prefetch_rows(frame, place, {next, count, block.depth, block.depths});
-          pace(tile.next_rows, strip_steps * ceil_div(std::min(ahead, item.rows - r), kTileRows),
-               tile);
+          pace(tile.next_rows, strip_steps, std::min(ahead, item.rows - r), tile);
           next_prefetch += ahead;
         }
         multiply_strip(
@@ -396,30 +399,33 @@ class ProductKernel final : public Kernel {
 
   void multiply_strip(Tile& tile, const ReadyLanes& ready, const Results& results,
                       const Streams& streams, int64_t row) const {
-    for (int64_t lane = 0; lane < ready.words; lane += tile_lanes_) {
+    for (int64_t lane = 0; lane < ready.words; lane += b_.tile_lanes) {
       const bool in_tail = lane >= ready.tail_start;
       const Lanes& lanes = in_tail ? ready.tail : ready.lanes;
       tile.lanes = lanes.data;
       if (!in_tail)
         tile.lanes += lane / kPanelLanes * lanes.panel_stride + lane % kPanelLanes * lane_bytes_;
       tile.lane_step = lanes.step;
-      tile.lane_count = std::min(tile_lanes_, ready.words - lane);
+      tile.lane_count = std::min(b_.tile_lanes, ready.words - lane);
       tile.sums = results.sums + lane;
       tile.addend = results.addend ? results.addend + lane : nullptr;
       tile.narrow_sums = results.narrow_sums ? results.narrow_sums + lane : nullptr;
       // A tile touches these only at its end, so there is time to fetch them first.
       streams.prefetch(row, tile.strips * tile.row_count, lane, tile.lane_count);
-      (in_tail ? *tail_kernels_ : kernels_)
-          .of[tile.row_count - 1][(tile.lane_count - 1) >> vector_shift_](tile);
+      const KernelsByWidth& kernels =
+          unit_kernels_ ? *unit_kernels_
+                        : (in_tail ? *tail_kernels_ : kernels_).of[tile.row_count - 1];
+      kernels[(tile.lane_count - 1) >> vector_shift_](tile);
     }
   }
 
   Blocking b_;
   Dims batch_;
-  int64_t batches_, depth_, tile_lanes_;
+  int64_t batches_, depth_;
   int vector_shift_;
   Packer rows_, lanes_;
   const MicroKernels& kernels_;
+  const KernelsByWidth* unit_kernels_;
   Carver slot_;
   Finisher finisher_;
   const MicroKernels* tail_kernels_ = nullptr;

@@ -52,16 +52,19 @@ Layout layout_of(Operand operand, int64_t groups) {
   return {operand.shape, data_type_of(operand.dtype), operand.strides};
 }
 
-// oneDNN 3.13 gets two gradients of weights wrong on channels-last images, and right on its own
-// layouts. It steps past its scratchpad for a strided 1 x 1 kernel with a partial block of
-// channels, and gives wrong sums in bf16 for a dilated kernel on a wide image.
-bool reads_channels_last(const ir::Conv& op, const Dims& w, DType dtype) {
-  if (op.direction != Direction::backward_weights) return op.channels_last;
+// On a channels-last image, oneDNN 3.13 steps past its scratchpad for the gradient of a strided
+// 1 x 1 kernel with a partial block of channels. It does not on its own layouts.
+bool reads_channels_last(const ir::Conv& op, const Dims& w) {
   constexpr int64_t kChannelBlock = 16;
-  const bool overruns = element_count(w) == w[0] * w[1] && w[1] % kChannelBlock != 0 &&
+  const bool overruns = op.direction == Direction::backward_weights &&
+                        element_count(w) == w[0] * w[1] && w[1] % kChannelBlock != 0 &&
                         std::ranges::max(op.window.strides) > 1;
-  const bool miscounts = dtype == DType::bf16 && std::ranges::max(op.window.dilations) > 1;
-  return op.channels_last && !overruns && !miscounts;
+  return op.channels_last && !overruns;
+}
+
+// In bf16, its gradient of a dilated kernel on a wide image has wrong sums, and on AMX NaNs.
+bool is_sound_in_bf16(const ir::Conv& op) {
+  return op.direction != Direction::backward_weights || std::ranges::max(op.window.dilations) == 1;
 }
 
 PrimitivePtr convolution_primitive(const ir::Conv& op, const Layout& x, const Layout& w,
@@ -141,7 +144,7 @@ class ConvolutionKernel final : public Kernel {
       for (int i = 0; i < 3; ++i) {
         const auto type = data_type_of(tensors_[i].operand.dtype == dtype ? dtype : DType::f32);
         const Dims shape = stored[i].get_dims();
-        wanted[i] = i != roles.w && reads_channels_last(op, w, dtype)
+        wanted[i] = i != roles.w && reads_channels_last(op, w)
                         ? Layout(shape, type, stored[i].get_strides())
                         : Layout(shape, type, dnnl::memory::format_tag::any);
       }
@@ -149,7 +152,7 @@ class ConvolutionKernel final : public Kernel {
                                    nthr_);
     };
     if (request.options.isa == Isa::avx512_bf16 && step.inputs[0].dtype == DType::bf16 &&
-        step.inputs[1].dtype == DType::bf16) {
+        step.inputs[1].dtype == DType::bf16 && is_sound_in_bf16(op)) {
       primitive_ = primitive_in(DType::bf16);
     }
     // All else is computed in f32, and the reorders convert it.

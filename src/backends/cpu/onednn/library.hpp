@@ -6,9 +6,6 @@
 
 namespace plait::cpu::onednn {
 
-// Whether oneDNN can use matrix tiles here, which Plait's own kernels do not.
-bool has_amx(Isa isa);
-
 // Any direction. Its images are dense, in the order that the op states.
 KernelPtr make_convolution(const KernelRequest& request);
 // Whether a step that make_convolution() runs can have its epilogue as post-ops.

@@ -78,12 +78,6 @@ const dnnl::engine& engine() {
   return *kEngine;
 }
 
-bool has_amx(Isa isa) {
-  constexpr auto kAmx = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_amx);
-  return isa == Isa::avx512_bf16 &&
-         (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & kAmx) == kAmx;
-}
-
 dnnl::memory::data_type data_type_of(DType dtype) {
   using enum dnnl::memory::data_type;
   constexpr std::array kTypes = {f32, bf16, f16, f8_e4m3, f8_e5m2, undef, s32, s8, u8, s4, u4, u8};

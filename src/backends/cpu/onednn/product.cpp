@@ -26,11 +26,12 @@ bool has_types_for(const matmul::Product& product) {
 }
 
 // On AMX, oneDNN pads a last tile of the depth with the start of the next row, and multiplies that
-// by zero. So a NaN or an infinity there would spoil the row before it.
-bool has_depth_for(const Factor& factor, Isa isa) {
+// by zero. So a NaN or an infinity there would spoil the row before it. It uses AMX whatever
+// instruction set Plait is capped to.
+bool has_depth_for(const Factor& factor) {
   constexpr int64_t kTileDepth = 32;
-  return factor.memory.dtype != DType::bf16 || !has_amx(isa) || factor.depth() < kTileDepth ||
-         factor.depth() % kTileDepth == 0;
+  return factor.memory.dtype != DType::bf16 || !matrix_unit_of(Isa::avx512_bf16) ||
+         factor.depth() < kTileDepth || factor.depth() % kTileDepth == 0;
 }
 
 // Packed weights are oneDNN's own favourite layout, once the depth fills its blocks of 16 words.
@@ -144,7 +145,7 @@ class ProductKernel final : public Kernel {
 }  // namespace
 
 KernelPtr try_make_product(const matmul::Product& product, const matmul::Machine& machine) {
-  if (!has_types_for(product) || !has_depth_for(product.factors[0], machine.isa) ||
+  if (!has_types_for(product) || !has_depth_for(product.factors[0]) ||
       !std::ranges::all_of(product.factors, has_layout_for))
     return nullptr;
   auto kernel = std::make_unique<ProductKernel>(product, machine);

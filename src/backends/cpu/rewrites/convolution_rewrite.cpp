@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "backends/cpu/matmul/micro_kernel.hpp"
-#include "backends/cpu/onednn/library.hpp"
+#include "backends/cpu/matrix_unit.hpp"
 #include "backends/cpu/rewrites/convolution_weights.hpp"
 #include "backends/cpu/rewrites/product_rewrites.hpp"
 #include "backends/cpu/rewrites/weight_packing.hpp"
@@ -41,8 +41,10 @@ class Rewrite {
                                                                  : kLeastGroupOutputs);
     x_ = match_quantised(conv_.arg(0)).value_or(unquantised(conv_.arg(0)));
     w_ = match_quantised(conv_.arg(1)).value_or(unquantised(conv_.arg(1)));
+    // oneDNN's AMX kernels read overlapping windows in place, where Plait's copy them out.
     const bool on_amx = inputs >= kLeastTileInputs && w_.codes.dtype() == DType::bf16 &&
-                        onednn::has_amx(options.isa);
+                        !of_weights && std::ranges::max(op_.window.strides) == 1 &&
+                        element_count(kernel_of(conv_.arg(1))) > 1 && matrix_unit_of(options.isa);
     if (on_amx || (narrow && bits_of(w_.codes.dtype()) > 8)) return on_library();
     if (of_weights) {
       if (narrow || depthwise) return on_library();
