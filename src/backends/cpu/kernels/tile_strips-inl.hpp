@@ -23,7 +23,7 @@ struct HeldSplats {
   HWY_INLINE VF Load(int v) const { return rows[kRows == 1 ? 0 : v]; }
 };
 
-// One stage on its way along a strip. kDown strips are one vector wide, and go down the rows.
+// One stage on its way along a strip. kDown strips go down, kRows at a time.
 template <Stage::Spec kSpec, int kRows, bool kDown>
 class Link {
  public:
@@ -57,10 +57,11 @@ class Link {
   }
 
   HWY_INLINE void Finish(const Cursor& at) const {
+    constexpr Cover kTotals{kRows, 4 / kRows, false};
     if constexpr (kHoldsTotals && kDown) {
-      ReduceRows<kSpec.fn, Cover{4, 1, false}>(totals_, at, arguments_.places[0]);
+      ReduceRows<kSpec.fn, kTotals>(totals_, at, arguments_.places[0]);
     } else if constexpr (kHoldsTotals) {
-      ReduceLanes<kSpec.fn, Cover{kRows, 4 / kRows, false}>(totals_, at, arguments_.places[0]);
+      ReduceLanes<kSpec.fn, kTotals>(totals_, at, arguments_.places[0]);
     }
   }
 
@@ -99,7 +100,7 @@ class Compiled {
     // written fastest in order.
     constexpr int64_t kLongRow = kReduces ? 512 : (kSpecs.splats || ...) ? 128 : 64;
     if constexpr (kReducesRows) {
-      if (lanes <= 4 * kLanes) return chain.Descend(rows, lanes, kIndices);
+      if (lanes <= kNarrowTile) return chain.DescendAll(rows, lanes);
     }
     int64_t row = 0;
     if (kReducesRows || lanes < kLongRow) {
@@ -111,16 +112,18 @@ class Compiled {
  private:
   static constexpr bool kReduces = (reduces(kSpecs) || ...);
   static constexpr bool kReducesRows = ((kSpecs.kind == Stage::Kind::reduce_rows) || ...);
+  static constexpr int64_t kNarrowTile = 64;
   static constexpr std::make_index_sequence<sizeof...(kSpecs)> kIndices{};
 
   HWY_INLINE Compiled(const TileOp& op, const Place* places) : lookahead_(op, places) {
     Repeat<sizeof...(kSpecs)>(PLAIT_EACH(i) { arguments_[i] = Arguments(op.stages[i], places); });
   }
 
-  template <Cover kCover, class... Links>
+  template <Cover kCover, bool kDown = false, class... Links>
   HWY_INLINE void Block(const Cursor& at, int64_t first_row, Links&... links) const {
     // Narrow vectors fetch for several blocks at a time.
-    constexpr Cover kFetched{kCover.rows, (kCover.vectors == 1 ? 16 : 64) / kLanes, false};
+    constexpr int kFetchedLanes = kCover.vectors == 1 ? 16 : kDown ? kCover.lanes() : 64;
+    constexpr Cover kFetched{kCover.rows, kFetchedLanes / kLanes, false};
     if (kFetched.vectors == kCover.vectors || at.lane % kFetched.lanes() == 0)
       lookahead_.Fetch<kFetched>(first_row + at.row, at.lane);
     VF running[kCover.size()];
@@ -150,17 +153,28 @@ class Compiled {
     }(Link<kSpecs, kRows, false>(arguments_[kIndex], row)...);
   }
 
-  template <size_t... kIndex>
-  HWY_INLINE void Descend(int64_t rows, int64_t lanes, std::index_sequence<kIndex...>) const {
-    for (Cursor at{}; at.lane < lanes; at.lane += kLanes) {
+  template <Cover kCover, size_t... kIndex>
+  HWY_INLINE void Descend(Cursor& at, int64_t rows, std::index_sequence<kIndex...>) const {
+    [&](auto... links) HWY_ATTR __attribute__((always_inline)) {
+      HWY_UNROLL(1)
+      for (at.row = 0; at.row + kCover.rows <= rows; at.row += kCover.rows)
+        Block<kCover, true>(at, 0, links...);
+      HWY_UNROLL(1)
+      for (; kCover.rows > 1 && at.row < rows; ++at.row)
+        Block<Cover{1, kCover.vectors, kCover.masked}, true>(at, 0, links...);
+      (links.Finish(at), ...);
+    }(Link<kSpecs, kCover.rows, true>(arguments_[kIndex], 0)...);
+    at.lane += kCover.lanes();
+  }
+
+  // Wide strips read memory more nearly in order.
+  HWY_INLINE void DescendAll(int64_t rows, int64_t lanes) const {
+    Cursor at{};
+    while (at.lane + 4 * kLanes <= lanes) Descend<Cover{1, 4, false}>(at, rows, kIndices);
+    if (at.lane + 2 * kLanes <= lanes) Descend<Cover{2, 2, false}>(at, rows, kIndices);
+    while (at.lane < lanes) {
       MaskUpTo(at, lanes);
-      [&](auto... links) HWY_ATTR __attribute__((always_inline)) {
-        HWY_UNROLL(1)
-        for (at.row = 0; at.row + 4 <= rows; at.row += 4) Block<Cover{4, 1, true}>(at, 0, links...);
-        HWY_UNROLL(1)
-        for (; at.row < rows; ++at.row) Block<Cover{1, 1, true}>(at, 0, links...);
-        (links.Finish(at), ...);
-      }(Link<kSpecs, 4, true>(arguments_[kIndex], 0)...);
+      Descend<Cover{4, 1, true}>(at, rows, kIndices);
     }
   }
 

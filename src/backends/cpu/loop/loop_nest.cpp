@@ -12,6 +12,8 @@ namespace {
 constexpr int64_t kTileElements = 2048;
 // A row up to this long is reduced whole, so that what follows needs no second pass over memory.
 constexpr int64_t kLongestWholeRow = 16384;
+// Up to this length, the other operands of a transposition go through memory in order.
+constexpr int64_t kLongestTransposedRow = 512;
 constexpr int64_t kVector = 16, kSquare = 64, kStretch = 256, kTransposedSide = 64;
 
 int64_t distinct_elements(const Operand& operand) {
@@ -160,6 +162,9 @@ void choose_sides(LoopNest& nest, bool transposes, bool is_heavy, int64_t scale,
     if (lanes <= 2 * most_lanes) {  // Whole rows are written as one run.
       most_lanes = lanes;
       elements = std::max(elements, lanes * kTransposedSide);
+    } else if (lanes <= kLongestTransposedRow) {
+      most_lanes = lanes;
+      elements = lanes * kTransposedSide / 2;
     }
   } else if (contains(tiling.reduced_axes, tiling.lane_axis)) {
     // A longer one is swept alone, as one stream that later passes find in L2.

@@ -86,7 +86,7 @@ HWY_INLINE void store_sums(const Tile& tile, int64_t first, Sum (&sums)[kRows][k
             if (is_whole(v)) {
               hn::StoreU(convert(values[v]), tag, to + v * kLanes);
             } else {
-              hn::StoreN(convert(values[v]), tag, to + v * kLanes, last_lanes);
+              StoreFirst(convert(values[v]), tag, to + v * kLanes, last_lanes);
             }
           }
         }

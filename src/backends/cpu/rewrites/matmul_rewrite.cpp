@@ -40,16 +40,19 @@ std::optional<Expr> multiply_in_parts(Expr a, Expr b, ir::MatMul op, const Dims&
   return sum + make(op, {slice(a, -1, whole, rest), slice(b, -2, whole, rest)}, DType::f32, shape);
 }
 
-// Short dot products of one row or column with a matrix that nothing else in the batch shares are a
-// loop, which needs neither turned round.
+// Short or few dot products of one row or column with a matrix that nothing else in the batch
+// shares are a loop, which needs neither turned round.
 std::optional<Expr> multiply_in_a_loop(Expr a, Expr b, Facts& facts) {
   constexpr int64_t kShortDepth = 256, kManyColumns = 512;
   const int last = a.rank() - 1;
-  if (a.extent(-1) > kShortDepth) return std::nullopt;
+  // Register tiles waste much of their last strip on each of many low matrices.
+  const bool is_low = a.dtype() == DType::f32 && a.extent(-2) < 64 && facts.inner_axis(a) == last &&
+                      element_count(a.shape()) > a.extent(-2) * a.extent(-1);
+  const bool is_short = a.extent(-1) <= kShortDepth;
   const bool fills_tiles = a.extent(-1) >= 64 && a.extent(-2) >= 20;
-  if (b.extent(-1) == 1 && unbroadcast(a) == a && !fills_tiles)
+  if (b.extent(-1) == 1 && unbroadcast(a) == a && (is_low || (is_short && !fills_tiles)))
     return reduce(Fn::add, as_f32(a) * as_f32(swap_axes(b, -1, -2)), axis_bit(last));
-  if (a.extent(-2) == 1 && b.extent(-1) >= kManyColumns && unbroadcast(b) == b &&
+  if (is_short && a.extent(-2) == 1 && b.extent(-1) >= kManyColumns && unbroadcast(b) == b &&
       !facts.is_constant(b) && facts.inner_axis(b) == last - 1) {
     return reduce(Fn::add, as_f32(swap_axes(a, -1, -2)) * as_f32(b), axis_bit(last - 1));
   }

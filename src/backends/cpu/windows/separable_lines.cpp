@@ -163,36 +163,53 @@ void FinishWindows(const StencilLine& HWY_RESTRICT line, const Range& windows, i
 // Windows that hardly overlap gain nothing from the buffer, once their channels fill some vectors.
 template <Stencil kStencil, DType kType, DType kResult, int kVectors>
 void PoolDirectly(const StencilLine& HWY_RESTRICT line) {
-  const Range all_taps{0, line.width.kernel};
-  const VF usual_share = Splat(line.share_of(line.interior.begin, all_taps));
+  const auto* image = static_cast<const Storage<kType>*>(line.image);
+  const int64_t step = line.width.dilation * line.pixel_step;
+  const VF usual_share = Splat(line.share_of(line.interior.begin, {0, line.width.kernel}));
   auto* to = static_cast<Storage<kResult>*>(line.values);
   for (int64_t window = line.windows.begin; window < line.windows.end;
        ++window, to += line.value_step) {
     const bool is_usual = line.interior.contains(window);
-    const Range taps = is_usual ? all_taps : line.width.taps_of(window);
+    const Range taps = is_usual ? Range{0, line.width.kernel} : line.width.taps_of(window);
     const VF share = is_usual ? usual_share : Splat(line.share_of(window, taps));
-    const auto pool = [&]<int kCount>(int64_t first) HWY_ATTR __attribute__((always_inline)) {
+    const int64_t corner = line.origin + line.width.input_at(window, taps.begin) * line.pixel_step;
+    const auto pool = [&]<int kCount, int kTaps>(
+                          int64_t first) HWY_ATTR __attribute__((always_inline)) {
       VF results[kCount];
       Repeat<kCount>(PLAIT_EACH(v) { results[v] = Identity<kStencil>(); });
       // The last vector overlaps the one before it.
       const int64_t last = std::min((kCount - 1) * kLanes, line.channels - kLanes - first);
       const auto offset = PLAIT_EACH(v) { return v < kCount - 1 ? v * kLanes : last; };
-      for_each_tap(line, window, taps, [&](int64_t at, int64_t) HWY_ATTR {
-        const auto* from = static_cast<const Storage<kType>*>(line.image) + (at + first);
+      const auto take = [&](const Storage<kType>* from) HWY_ATTR __attribute__((always_inline)) {
         Prefetch(line, from);
         Repeat<kCount>(PLAIT_EACH(v) {
           results[v] = Combine<kStencil>(LoadF32<kType>(from + offset(v)), results[v]);
         });
-      });
+      };
+      if constexpr (kTaps > 0) {
+        const auto* row = image + (corner + first);
+        HWY_UNROLL(1)
+        for (int64_t r = 0; r < line.rows; ++r, row += line.row_step)
+          Repeat<kTaps>(PLAIT_EACH(tap) { take(row + tap * step); });
+      } else {
+        for_each_tap(line, window, taps,
+                     [&](int64_t at, int64_t) HWY_ATTR { take(image + (at + first)); });
+      }
       Repeat<kCount>(PLAIT_EACH(v) {
         StoreF32<kResult>(kStencil == Stencil::average ? hn::Mul(results[v], share) : results[v],
                           to + first + offset(v));
       });
     };
-    int64_t first = 0;
-    for (; first + kVectors * kLanes < line.channels; first += kGroup * kLanes)
-      pool.template operator()<kGroup>(first);
-    pool.template operator()<kVectors>(first);
+    const auto pool_all = [&]<int kTaps>() HWY_ATTR __attribute__((always_inline)) {
+      int64_t first = 0;
+      for (; first + kVectors * kLanes < line.channels; first += kGroup * kLanes)
+        pool.template operator()<kGroup, kTaps>(first);
+      pool.template operator()<kVectors, kTaps>(first);
+    };
+    const int64_t flat_taps = line.planes == 1 ? taps.size() : 0;
+    flat_taps == 3   ? pool_all.template operator()<3>()
+    : flat_taps == 2 ? pool_all.template operator()<2>()
+                     : pool_all.template operator()<0>();
   }
 }
 
