@@ -89,6 +89,25 @@ TEST_CASE("matmuls of any shape, type, strides and epilogue match the reference"
   }
 }
 
+TEST_CASE("runs of small matrices end with their batch's axis, and with their memory") {
+  for (int seed = 0; seed < case_count(60); ++seed) {
+    CAPTURE(seed);
+    Draws draws(seed);
+    const int64_t m = draws.between(2, 15), k = draws.between(2, 20), n = draws.between(2, 40);
+    const int64_t outer = draws.between(1, 3), inner = draws.between(2, 50);
+    const DType dtype = draws.pick({DType::f32, DType::f32, DType::bf16});
+    ir::Graph graph;
+    const Expr a = add_input(graph, {outer, inner, m, k}, dtype);
+    const Dims b_shape = {draws.pick({outer, int64_t{1}}), inner, k, n};
+    Expr b = add_input(graph, b_shape, dtype, matrix_strides(draws, b_shape));
+    if (draws.chance(4)) b = slice(b, 1, inner - 1, inner, -1);
+    Expr y = matmul(a, b);
+    if (draws.chance(2)) y = y + add_input(graph, {inner, 1, n});
+    add_output(with_type(y, dtype));
+    check_against_reference(graph, std::max(2e-5, epsilon_of(dtype)), draws.options());
+  }
+}
+
 TEST_CASE("matmuls that span several cache blocks match the reference") {
   const int64_t shapes[][3] = {{1, 4200, 300},   {5, 530, 1100},  {16, 4400, 70}, {31, 700, 333},
                                {100, 1700, 130}, {400, 420, 270}, {1700, 40, 70}};

@@ -246,6 +246,20 @@ TEST_CASE("a chain of convolutions with batch norms changes layout once, and is 
   CHECK(!steps_of(plan).contains("mul"));
 }
 
+TEST_CASE("tokens stay channels-last through a convolution between two reshapes") {
+  Draws draws(1);
+  ir::Graph graph;
+  const Sliding s(16, 16, 12, 3);
+  const Expr image = reshape(swap_axes(add_input(graph, {1, 144, 16}), 1, 2), s.x);
+  const Expr y = s.convolve(Direction::forward, image, draws.constant(graph, s.w));
+  add_output(swap_axes(reshape(y, {1, 16, 144}), 1, 2));
+  const Plan plan = check_against_reference(graph);
+  INFO(steps_of(plan));
+  CHECK(plan.steps.size() == 1);
+  // Planar pixels would go across the lanes, and not the weights.
+  CHECK(runs_kernel(plan, "144 rows in place"));
+}
+
 TEST_CASE("a batch norm is not folded where the convolution's result is used elsewhere") {
   Draws draws(1);
   ir::Graph graph;

@@ -16,6 +16,7 @@ namespace {
 
 using namespace stages;
 constexpr Stage::Spec kAtLeast{.kind = bound, .fn = Fn::max, .splats = 1};
+constexpr Stage::Spec kAtMost{.kind = bound, .fn = Fn::min, .splats = 1};
 constexpr Stage::Spec kReadSplat{.kind = load, .splats = 1};
 constexpr Stage::Spec kOrSplat{.kind = apply, .fn = Fn::select, .splats = 2};
 constexpr Stage::Spec kOnto{.kind = multiply_add, .position = 2};
@@ -75,6 +76,11 @@ using Chains = AnyOf<
     Between<DType::f32, DType::bf16, kPlus>,
     Compiled<kRead, kPlus, kAtLeast, kWrite>,
     Compiled<kRead, kRaise, kAtLeast, kWrite>,
+    // The epilogues of mobile networks, whose depthwise convolutions leave their bias to them.
+    Compiled<kRead, kAtLeast, kAtMost, kWrite>,
+    Compiled<kRead, kPlus, kAtLeast, kAtMost, kWrite>,
+    Compiled<kRead, kPlus, Stage::Spec{apply, Fn::silu}, kWrite>,
+    Compiled<kRead, kPlus, Stage::Spec{apply, Fn::gelu_erf}, kWrite>,
     Compiled<kRead, kAffine, kWrite>,
     Compiled<kRead, kRowAffine, kWrite>,
     Compiled<kRead, kShift, kScale, kWrite>,

@@ -139,6 +139,24 @@ bool can_repeat_rows(const LoopNest& nest) {
          std::ranges::all_of(nest.operands, suits);
 }
 
+// Short rows that an input scatters share their cache lines with those of the next tile along the
+// axis on which they continue. That tile should come while the lines are still cached.
+int axis_that_continues_rows(const LoopNest& nest) {
+  const Tiling& tiling = nest.tiling;
+  constexpr int64_t kLine = 64, kCachedRows = 1024;
+  if (tiling.reduced_axes != 0 || nest.shape[tiling.row_axis] <= kCachedRows) return -1;
+  const int64_t lanes = nest.shape[tiling.lane_axis];
+  for (const Operand& operand : std::span(nest.operands).first(nest.operands.size() - 1)) {
+    const int64_t bytes = bytes_of(operand.dtype, lanes);
+    const auto next = std::ranges::find(operand.strides, lanes);
+    if (bytes < 4 * kLine && bytes % kLine != 0 && operand.strides[tiling.lane_axis] == 1 &&
+        operand.strides[tiling.row_axis] > lanes && next != operand.strides.end()) {
+      return static_cast<int>(next - operand.strides.begin());
+    }
+  }
+  return -1;
+}
+
 // At most `most`, as even as whole multiples of `unit` allow.
 int64_t even_part(int64_t extent, int64_t most, int64_t unit) {
   return std::min(extent, round_up(ceil_div(extent, ceil_div(extent, std::max(most, unit))), unit));
@@ -252,6 +270,7 @@ LoopNest plan_nest(const Step& step, int64_t scale, Isa isa) {
   const Operand& output = nest.operands.back();
   nest.has_sparse_output = tiling.reduced_axes == 0 && sparseness(output) > 1 &&
                            span_of(output.shape, output.strides) > 8 * kTileElements;
+  if (!nest.has_sparse_output) nest.first_walked_axis = axis_that_continues_rows(nest);
   const LoopProgram& program = std::get<Loop>(step.work).program;
   const bool is_heavy = has_transcendentals(program);
   choose_sides(nest, turned >= 0, is_heavy, scale, isa);

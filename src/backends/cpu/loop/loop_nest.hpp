@@ -13,6 +13,7 @@ struct LoopNest {
   Dims shape;
   Tiling tiling;
   bool has_sparse_output = false;  // The last is large, and has gaps that other steps may fill.
+  int first_walked_axis = -1;      // If not the innermost: the one that changes from tile to tile.
 
   int64_t bytes() const;  // That all the operands take.
 };

@@ -27,7 +27,8 @@ class TileWalk {
       for (const Operand& operand : nest.operands)
         wheel.moves.push_back(operand.strides[axis] * side * place_units(operand));
       count_ *= wheel.count;
-      wheels_.push_back(std::move(wheel));
+      wheels_.insert(axis == nest.first_walked_axis ? wheels_.begin() : wheels_.end(),
+                     std::move(wheel));
     }
   }
 

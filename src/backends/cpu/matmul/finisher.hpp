@@ -18,6 +18,7 @@ class LaneOperand {
  public:
   LaneOperand(Operand operand, const Blocking& blocking);
   int64_t row_stride() const { return row_stride_; }
+  int64_t batch_stride(int axis) const { return operand_.strides[axis]; }
   // Element (0, 0) of one matrix of the batch.
   template <class T>
   T* matrix(BufferTable buffers, const int64_t* batch_index) const {

@@ -4,6 +4,7 @@
 
 #include "backends/cpu/matmul/blocking.hpp"
 #include "backends/cpu/matmul/finisher.hpp"
+#include "backends/cpu/matmul/matrix_run.hpp"
 #include "backends/cpu/matmul/packer.hpp"
 #include "base/text.hpp"
 
@@ -27,7 +28,9 @@ class ProductKernel final : public Kernel {
             (product.in_integers ? integer_kernels : real_kernels)(isa, b_.arithmetic, b_.spread)),
         unit_kernels_(b_.matrix_unit ? &matrix_unit_kernels(isa, b_.arithmetic) : nullptr),
         slot_(needs_.slot_bytes),
-        finisher_(product, b_, isa, slot_) {
+        finisher_(product, b_, isa, slot_),
+        block_copy_bytes_(lanes_.packed_lanes_bytes(b_.block_lanes, b_.block_depth)),
+        run_(product, b_, finisher_, block_copy_bytes_) {
     plan_copies(isa);
     if (!b_.sums_in_output) {
       // With one block of depth, sums are finished before the next band overwrites them.
@@ -55,8 +58,10 @@ class ProductKernel final : public Kernel {
     locate(item, frame, place);
     const int64_t end = std::min(batches_, place.batch + b_.batches_per_item);
     while (true) {
+      place.matrices = matrices_at_once(place, end);
       multiply_item(item, place, frame);
-      if (++place.batch == end) break;
+      if ((place.batch += place.matrices) == end) break;
+      place.origin[run_.axis()] += place.matrices - 1;
       for (size_t axis = batch_.size() - 1; ++place.origin[axis] == batch_[axis]; --axis)
         place.origin[axis] = 0;
       locate_sources(frame, place);
@@ -71,6 +76,7 @@ class ProductKernel final : public Kernel {
     Band band;
     Source rows, lanes;
     int64_t origin[kMaxAxes];
+    int64_t matrices;  // This one and those that follow it take each tile in turn.
   };
 
   // The lanes of one block, ready for the tiles.
@@ -102,8 +108,9 @@ class ProductKernel final : public Kernel {
       rows_offset_ = slot_.take(rows_.packed_rows_bytes(b_.rows_per_copy, b_.block_depth));
     }
     if (b_.lanes.supply == Supply::by_block || copies_tail_) {
-      lanes_offset_ = slot_.take(
-          lanes_.packed_lanes_bytes(copies_tail_ ? kPanelLanes : b_.block_lanes, b_.block_depth));
+      lanes_offset_ =
+          slot_.take(copies_tail_ ? lanes_.packed_lanes_bytes(kPanelLanes, b_.block_depth)
+                                  : block_copy_bytes_ * run_.most_matrices());
     }
     if (b_.rows.supply != Supply::in_place || b_.lanes.supply != Supply::in_place || copies_tail_) {
       staging_offset_ = slot_.take(kStagingBytes);
@@ -116,6 +123,18 @@ class ProductKernel final : public Kernel {
     copy_depth_ = round_up(kWordsPerCopyItem / std::min<int64_t>(indices, kPanelLanes), 64);
     needs_.phases.push_back({ceil_div(indices, kPanelLanes) * ceil_div(depth_, copy_depth_),
                              static_cast<double>(needs_.workspace_bytes) / 24});
+  }
+
+  int64_t matrices_at_once(const Place& place, int64_t end) const {
+    if (run_.most_matrices() == 1) return 1;
+    const int64_t count = std::min(
+        {run_.most_matrices(), end - place.batch, batch_[run_.axis()] - place.origin[run_.axis()]});
+    // Ragged lanes at the end of their memory are copied, a matrix at a time.
+    const Block whole{0, round_up(b_.lanes.indices, tail_unit_), 0, depth_};
+    const bool can_read =
+        !copies_tail_ || (lanes_.can_read(place.lanes, whole) &&
+                          lanes_.can_read(run_.lanes_after(place.lanes, count - 1), whole));
+    return can_read ? count : 1;
   }
 
   Rows shared_rows(const Frame& frame, const Block& block) const {
@@ -243,13 +262,18 @@ class ProductKernel final : public Kernel {
   ReadyLanes prepare_lanes(const Place& place, const Block& block, const Frame& frame) const {
     const int64_t words = block.indices * b_.spread_words;
     if (b_.lanes.supply == Supply::up_front) return {shared_lanes(frame, block), words, words, {}};
-    const auto copy = [&](const Block& part) {
-      const Lanes lanes =
-          lanes_.packed_lanes(frame.slot + lanes_offset_, part.indices, part.depths);
-      lanes_.pack_lanes(place.lanes, part, lanes, frame.slot + staging_offset_);
+    const auto copy = [&](const Block& part, int64_t matrix = 0) {
+      const Lanes lanes = lanes_.packed_lanes(
+          frame.slot + lanes_offset_ + matrix * block_copy_bytes_, part.indices, part.depths);
+      lanes_.pack_lanes(run_.lanes_after(place.lanes, matrix), part, lanes,
+                        frame.slot + staging_offset_);
       return lanes;
     };
-    if (b_.lanes.supply == Supply::by_block) return {copy(block), words, words, {}};
+    if (b_.lanes.supply == Supply::by_block) {
+      const Lanes first = copy(block);
+      for (int64_t matrix = 1; matrix < place.matrices; ++matrix) copy(block, matrix);
+      return {first, words, words, {}};
+    }
     ReadyLanes ready{lanes_.lanes_in_place(place.lanes, block), words, words, {}};
     if (!copies_tail_ || block.index + block.indices < b_.lanes.indices) return ready;
     // Lanes past the end of a row are never stored, so all that matters is that they can be read.
@@ -387,7 +411,7 @@ class ProductKernel final : public Kernel {
             {band_sums + (r - start) * tile.sum_stride,
              results.addend ? results.addend + r * tile.addend_stride : nullptr,
              results.narrow_sums ? results.narrow_sums + r * tile.narrow_stride : nullptr},
-            streams, r);
+            streams, r, place.matrices);
       }
       if (last && finisher_.has_work()) {
         finisher_.finish(frame, place.origin,
@@ -398,7 +422,7 @@ class ProductKernel final : public Kernel {
   }
 
   void multiply_strip(Tile& tile, const ReadyLanes& ready, const Results& results,
-                      const Streams& streams, int64_t row) const {
+                      const Streams& streams, int64_t row, int64_t matrices) const {
     for (int64_t lane = 0; lane < ready.words; lane += b_.tile_lanes) {
       const bool in_tail = lane >= ready.tail_start;
       const Lanes& lanes = in_tail ? ready.tail : ready.lanes;
@@ -415,7 +439,7 @@ class ProductKernel final : public Kernel {
       const KernelsByWidth& kernels =
           unit_kernels_ ? *unit_kernels_
                         : (in_tail ? *tail_kernels_ : kernels_).of[tile.row_count - 1];
-      kernels[(tile.lane_count - 1) >> vector_shift_](tile);
+      run_.multiply(kernels[(tile.lane_count - 1) >> vector_shift_], tile, matrices);
     }
   }
 
@@ -428,6 +452,8 @@ class ProductKernel final : public Kernel {
   const KernelsByWidth* unit_kernels_;
   Carver slot_;
   Finisher finisher_;
+  int64_t block_copy_bytes_;  // Of the lanes of one matrix.
+  MatrixRun run_;
   const MicroKernels* tail_kernels_ = nullptr;
   int64_t items_ = 1, tail_unit_ = 1, lane_bytes_ = kWordBytes, copy_depth_ = 0, sum_stride_ = 0;
   int64_t rows_offset_ = 0, lanes_offset_ = 0, staging_offset_ = 0, sums_offset_ = 0;

@@ -18,6 +18,15 @@ int finest_axis(const Dims& shape, const Dims& strides) {
 
 }  // namespace
 
+std::optional<int> axis_after_reshape(const Dims& from, int axis, const Dims& to) {
+  const int64_t outside = element_count({from.begin(), from.begin() + axis});
+  int64_t passed = 1;
+  for (int kept = 0; kept < std::ssize(to); passed *= to[kept++]) {
+    if (passed == outside && to[kept] == from[axis]) return kept;
+  }
+  return std::nullopt;
+}
+
 ir::Expr padded(ir::Expr x, int axis, int64_t before, int64_t after, double value) {
   if (before == 0 && after == 0) return x;
   const auto border = [&](int64_t extent) {
@@ -47,6 +56,12 @@ int Facts::derive_inner_axis(const ir::Graph& graph, const ir::Node& node) const
   if (const auto* op = node.as<ir::Transpose>()) {
     return static_cast<int>(std::ranges::find(op->order, entries_[node.args[0]].inner_axis) -
                             op->order.begin());
+  }
+  if (node.as<ir::Reshape>()) {
+    const Dims& from = graph[node.args[0]].shape;
+    const int inner = entries_[node.args[0]].inner_axis;
+    if (inner >= 0 && inner < std::ssize(from) && from[inner] > 1)
+      return axis_after_reshape(from, inner, node.shape).value_or(node.rank() - 1);
   }
   if (ir::is<ir::Apply, ir::Cast, ir::Slice, ir::Concat, ir::Resize>(node.op)) {
     for (const ir::NodeId arg : node.args) {

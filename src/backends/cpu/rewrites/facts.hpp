@@ -1,6 +1,7 @@
 // What the rewrites need to know about a graph's nodes, including those that they add.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "ir/queries.hpp"
@@ -26,6 +27,9 @@ class Facts {
 
   std::vector<Entry> entries_;
 };
+
+// Where a reshape puts an axis, if it leaves it whole.
+std::optional<int> axis_after_reshape(const Dims& from, int axis, const Dims& to);
 
 // x with `value` for that many more elements before and after it on `axis`.
 ir::Expr padded(ir::Expr x, int axis, int64_t before, int64_t after, double value = 0);

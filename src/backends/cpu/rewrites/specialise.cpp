@@ -12,13 +12,19 @@ namespace {
 using ir::Expr;
 using ir::NodeId;
 
-// For each node, whether a convolution or pooling reads it, or something elementwise made of it.
-std::vector<bool> find_window_feeders(const ir::Graph& graph) {
+// For each node, whether it or something elementwise made of it goes to a convolution or pooling,
+// or has its channels turned last, as where an image becomes tokens.
+std::vector<bool> find_pixel_feeders(const ir::Graph& graph) {
   std::vector<bool> feeds(graph.size());
   for (NodeId id = graph.size() - 1; id >= 0; --id) {
     const ir::Node& node = graph[id];
-    if (ir::is<ir::Conv, ir::Pool>(node.op)) {
+    const auto* turn = node.as<ir::Transpose>();
+    if (ir::is<ir::Conv, ir::Pool>(node.op) ||
+        (turn && node.rank() > 2 && turn->order.back() == 1)) {
       feeds[node.args[0]] = true;
+    } else if (feeds[id] && node.as<ir::Reshape>()) {
+      if (node.rank() > 1 && axis_after_reshape(node.shape, 1, graph[node.args[0]].shape) == 1)
+        feeds[node.args[0]] = true;
     } else if (feeds[id] &&
                ir::is<ir::Apply, ir::Cast, ir::Concat, ir::Slice, ir::Resize>(node.op)) {
       for (const NodeId arg : node.args) feeds[arg] = true;
@@ -29,10 +35,10 @@ std::vector<bool> find_window_feeders(const ir::Graph& graph) {
 
 // Images keep the layout that they come in, except that a chain with constant weights changes to
 // channels-last. Weights that may change are read as stored, which usually suits planar images.
-bool wants_channels_last(Expr x, bool feeds_window, Facts& facts) {
+bool wants_channels_last(Expr x, bool feeds_pixels, Facts& facts) {
   constexpr int64_t kLeastChannels = 16;
   return facts.inner_axis(x.arg(0)) == 1 ||
-         (x.node().as<ir::Conv>() && feeds_window && facts.is_constant(x.arg(1)) &&
+         (x.node().as<ir::Conv>() && feeds_pixels && facts.is_constant(x.arg(1)) &&
           x.extent(1) >= kLeastChannels);
 }
 
@@ -75,17 +81,17 @@ void specialise_products(ir::Graph& graph, const Options& options) {
   if (!has.operator()<ir::MatMul, ir::Conv, ir::Pool>()) return;
   if (has.operator()<ir::Conv>()) fold_batch_norms(graph);
 
-  const std::vector<bool> feeds_window = find_window_feeders(graph);
+  const std::vector<bool> feeds_pixels = find_pixel_feeders(graph);
   Facts facts;
   // All layouts come first: asking about a node that a rewrite has added settles all before it.
-  for (NodeId id = 0; id < std::ssize(feeds_window); ++id) {
+  for (NodeId id = 0; id < std::ssize(feeds_pixels); ++id) {
     const Expr x(graph, id);
     if (ir::is<ir::Conv, ir::Pool>(x.node().op) &&
-        wants_channels_last(x, feeds_window[id], facts)) {
+        wants_channels_last(x, feeds_pixels[id], facts)) {
       facts.set_inner_axis(x, 1);
     }
   }
-  for (NodeId id = 0; id < std::ssize(feeds_window); ++id) {
+  for (NodeId id = 0; id < std::ssize(feeds_pixels); ++id) {
     const Expr x(graph, id);
     const ir::Op& op = x.node().op;
     if (!ir::is<ir::MatMul, ir::Conv, ir::Pool>(op) || facts.is_constant(x) ||
