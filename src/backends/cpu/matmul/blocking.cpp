@@ -48,7 +48,7 @@ class Cutter : Arrangement {
   bool has_few_rows() const { return rows_.indices() <= kFewRows; }
   // Each step of depth is then in another page, so wide and shallow blocks read memory best.
   bool streams_runs() const {
-    return rows_.indices() <= 4 * kFewRows && !lanes_.runs_along_depth &&
+    return rows_.indices() <= (b_.matrix_unit ? 1 : 4) * kFewRows && !lanes_.runs_along_depth &&
            lanes_.panel_stride == 0 && lanes_.has_matrix_strides &&
            lanes_.indices() > 4 * kPanelLanes &&
            stored_bytes(lanes_) > (rows_.indices() > kFewRows ? 8 : 1) * kPrefetchedBytes;
@@ -105,7 +105,7 @@ class Cutter : Arrangement {
     if (b_.rows.supply == Supply::by_block && rows_.reader) return 8;
     // A shallow product is bound by its output, which is best written in whole rows.
     const int64_t shallow = l2_block_bytes() / (std::max<int64_t>(steps_, 16) * kPanelBytes);
-    return std::max<int64_t>(b_.matrix_unit ? 8 : 4, shallow);
+    return std::max<int64_t>(4, shallow);
   }
 
   // A matrix unit is quick enough to wait for factors that are read again.
@@ -129,8 +129,9 @@ class Cutter : Arrangement {
     const Factor& shared_factor = rows_are_smaller ? rows_ : lanes_;
     const bool expands = &shared_factor == &product_.factors[1] && !product_.in_integers &&
                          bits_of(shared_factor.memory.dtype) <= 8;
-    const bool may_share = smaller == Supply::by_block && rows_.depth() > 0 && !expands &&
-                           same_for_all_batches(shared_factor) &&
+    // A matrix unit would wait longer for a copy in another core's cache than for one of its own.
+    const bool may_share = smaller == Supply::by_block && !b_.matrix_unit && rows_.depth() > 0 &&
+                           !expands && same_for_all_batches(shared_factor) &&
                            (!shared_factor.reader || shared_factor.indices() <= 4 * kPanelLanes);
     const Supply own_supply = smaller;
     const double work = work_cycles();
