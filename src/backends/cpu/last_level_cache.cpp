@@ -23,6 +23,14 @@ int64_t usable_cache_bytes() {
 
 bool fits_last_level_cache(int64_t bytes) { return bytes <= usable_cache_bytes(); }
 
+bool hardware_follows_streams() {
+#if defined(__x86_64__)
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
 bool is_worth_streaming(int64_t output_bytes, int64_t all_bytes, bool is_heavy) {
   constexpr int64_t kAlwaysCached = 1 << 20;  // Small plans need not read the size from a file.
   if (output_bytes < kAlwaysCached) return false;

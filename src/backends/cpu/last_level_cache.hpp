@@ -1,4 +1,4 @@
-// The choices that depend on the size of this machine's last-level cache.
+// The choices that depend on this machine's last-level cache: its size, and what fetches from it.
 #pragma once
 
 #include <cstdint>
@@ -8,6 +8,9 @@
 namespace plait::cpu {
 
 bool fits_last_level_cache(int64_t bytes);
+
+// Whether its own prefetchers follow streams so well that help mostly gets in their way.
+bool hardware_follows_streams();
 
 // Whether an output could not stay cached beside the other operands, which `all_bytes` includes.
 // Slow arithmetic hides plain stores but not streamed ones, so a small cache does not count then.

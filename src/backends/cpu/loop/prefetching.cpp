@@ -54,9 +54,12 @@ void add_prefetches(std::vector<TileOp>& ops, const LoopNest& nest, const TileWa
   constexpr double kLongChain = 7;
   const bool is_long = duration(*std::ranges::max_element(ops, {}, duration)) >= kLongChain;
   if ((alone || !is_long) && outruns_prefetching(nest.bytes(), isa)) return;
-  const int64_t near = !is_long ? 8 << 10 : inputs > 1 ? 2 << 10 : 4 << 10;
-  // The processor keeps up with the stores of one short chain by itself.
-  for (int place = 0; place < (alone && !is_long ? inputs : std::ssize(nest.operands)); ++place) {
+  // Some processors keep up with the stores of one short chain by themselves.
+  const bool needs_little_help = !is_long && hardware_follows_streams();
+  const bool is_quick = needs_little_help || (!is_long && nest.tiling.reduced_axes != 0);
+  const int64_t near = is_quick ? 8 << 10 : is_long && inputs <= 1 ? 4 << 10 : 2 << 10;
+  const int64_t places = alone && needs_little_help ? inputs : std::ssize(nest.operands);
+  for (int place = 0; place < places; ++place) {
     const Operand& operand = nest.operands[place];
     const int64_t move = walk.usual_move(place);
     const int64_t ahead = alone ? near_distance(operand, nest.tiling, move, near) : move;

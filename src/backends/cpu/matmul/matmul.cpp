@@ -97,9 +97,7 @@ Machine machine_of(const KernelRequest& request) {
   // Long plans are not counted, so that building them stays linear.
   constexpr size_t kMostBuffers = 64;
   Machine machine{request.options.isa, request.in_slice ? 1 : request.options.nthr};
-#if defined(__x86_64__)
-  machine.follows_streams = __builtin_cpu_is("amd");
-#endif
+  machine.follows_streams = hardware_follows_streams();
   // Only programs that multiply narrow types should make Linux enlarge their signal frames.
   const auto is_narrow = [](const Operand& input) { return bits_of(input.dtype) <= 16; };
   if (std::ranges::any_of(request.step.inputs, is_narrow))

@@ -105,8 +105,7 @@ struct Machine {
   bool prefers_bf16_pairs = isa == Isa::avx512_bf16;
   bool weights_stay_cached = false;  // From one execution to the next, unless they are large.
   bool plan_fits_cache = false;      // Its own tensors do, in this machine's last level.
-  // Its own prefetchers follow streams so well that help from software mostly gets in their way.
-  bool follows_streams = false;
+  bool follows_streams = false;      // As hardware_follows_streams() says.
   const MatrixUnit* matrix_unit = nullptr;
 };
 

@@ -3,6 +3,7 @@
 #include "backends/cpu/windows/stencil.hpp"
 
 #include "backends/cpu/kernels/tile_program.hpp"
+#include "backends/cpu/last_level_cache.hpp"
 #include "backends/cpu/matmul/matmul.hpp"
 #include "backends/cpu/windows/image_stager.hpp"
 #include "backends/cpu/windows/stencil_cut.hpp"
@@ -39,8 +40,7 @@ class StencilKernel final : public Kernel, StencilCut {
     writes_output_ = !backward && !std::get<Call>(step.work).epilogue &&
                      output.dtype <= DType::bf16 && output.strides[lane_axis] == 1 &&
                      blocks_fill_a_vector();
-    const int64_t uncached_elements =
-        matmul::machine_of(request).follows_streams ? 1 << 21 : 1 << 18;
+    const int64_t uncached_elements = hardware_follows_streams() ? 1 << 21 : 1 << 18;
     streams_image_ = in_place_ && (by_planes || channel_block >= output.shape[1]) &&
                      element_count(first.shape) >= uncached_elements;
     const DType image = in_place_ ? first.dtype : DType::f32;
