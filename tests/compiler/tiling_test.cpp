@@ -84,6 +84,12 @@ TEST_CASE("a transposition beyond the cache gives the same results") {
   }
 }
 
+TEST_CASE("a copy that prefetches its output gives the same results") {
+  ir::Graph graph;
+  add_output(add_input(graph, {1301, 111, 11}, DType::f32, {11, 14311, 1}));
+  check_against_reference(graph, 0);
+}
+
 TEST_CASE("a long sum of equal terms stays accurate") {
   for (const Dims& shape : {Dims{1 << 22, 1}, Dims{1 << 18, 17}}) {
     ir::Graph graph;

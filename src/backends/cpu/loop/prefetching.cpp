@@ -42,12 +42,34 @@ void spread_prefetches(std::vector<Stage>& stages, int parts) {
   }
 }
 
+void prefetch_tile(const TileOp& op, const Place* places, int64_t rows, int64_t lanes) {
+  for (int64_t r = 0; r < rows; ++r) {
+    for (int64_t at = 0; at < lanes * op.to_step; at += 64)
+      __builtin_prefetch(places[op.to].row<char>(r) + at, 0, 2);
+  }
+}
+
+// Only chains prefetch as they go. Other ops that mostly write ask for their whole tile first.
+void prefetch_output(std::vector<TileOp>& ops, const LoopNest& nest) {
+  constexpr int64_t kLeastBytes = 6 << 20;
+  const Operand& output = nest.operands.back();
+  const int64_t bytes = bytes_of(output.dtype, element_count(output.shape));
+  if (hardware_follows_streams() || nest.tiling.reduced_axes != 0 || nest.tiling.stream_stores ||
+      output.strides[nest.tiling.lane_axis] != 1 || bits_of(output.dtype) < 8 ||
+      bytes < kLeastBytes || 2 * bytes < nest.bytes()) {
+    return;
+  }
+  ops.insert(ops.begin(), {.run = prefetch_tile,
+                           .to = static_cast<int>(nest.operands.size()) - 1,
+                           .to_step = place_units(output)});
+}
+
 }  // namespace
 
 void add_prefetches(std::vector<TileOp>& ops, const LoopNest& nest, const TileWalk& walk,
                     int inputs, Isa isa) {
   const auto duration = [&](const TileOp& op) { return duration_of(op, nest.tiling); };
-  if (std::ranges::none_of(ops, duration)) return;
+  if (std::ranges::none_of(ops, duration)) return prefetch_output(ops, nest);
   // Several ops fetch the next tile. One alone stays a little ahead of itself, because some
   // processors do not do that for masked loads.
   const bool alone = nest.tiling.count_spanning(ops) == 1;
