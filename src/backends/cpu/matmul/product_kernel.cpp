@@ -60,7 +60,8 @@ class ProductKernel final : public Kernel {
     while (true) {
       place.matrices = matrices_at_once(place, end);
       multiply_item(item, place, frame);
-      if ((place.batch += place.matrices) == end) break;
+      place.batch += place.matrices;
+      if (place.batch == end) break;
       place.origin[run_.axis()] += place.matrices - 1;
       for (size_t axis = batch_.size() - 1; ++place.origin[axis] == batch_[axis]; --axis)
         place.origin[axis] = 0;
