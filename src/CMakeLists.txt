@@ -15,6 +15,9 @@ list(FILTER kernel_sources INCLUDE REGEX "/backends/cpu/")
 if(PLAIT_SANITIZE MATCHES undefined)
   # The CPU's kernels read inputs at any address, which x86-64 and AArch64 both allow.
   set_property(SOURCE ${kernel_sources} PROPERTY COMPILE_OPTIONS -fno-sanitize=alignment)
+  # Optimising these takes minutes once their unrolled loops are instrumented.
+  list(FILTER kernel_sources INCLUDE REGEX "_(chains|lines)\\.cpp$")
+  set_property(SOURCE ${kernel_sources} APPEND PROPERTY COMPILE_OPTIONS -O0)
 elseif(NOT PLAIT_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL Debug)
   # Below -O3, GCC hardly vectorises a loop of unknown length.
   set_property(SOURCE ${kernel_sources} PROPERTY COMPILE_OPTIONS -O3)
