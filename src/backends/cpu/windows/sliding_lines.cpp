@@ -64,19 +64,27 @@ HWY_NOINLINE void slide(const StencilLine& shared_line, const Range& windows, co
   const auto* image = static_cast<const Storage<kType>*>(line.image);
   const int64_t step = line.pixel_step * (kTaps == 1 ? line.width.stride : 1);
   constexpr int64_t kLineElements = 64 / sizeof(Storage<kType>);
-  const int64_t ahead_count = kWindows * kVectors * kLanes * line.width.stride;
+  constexpr int64_t kBlockElements = kWindows * kVectors * kLanes;
+  const int64_t ahead_count = kBlockElements * line.width.stride;
+  const int64_t value_bytes = line.narrow_values ? 2 : 4;
   for (int64_t next = windows.begin, end = windows.end; next < end; next += kWindows) {
     const int64_t window = std::min(next, end - kWindows), first = line.width.input_at(window, 0);
     const Range inside{-first, line.width.inputs - first};
     int64_t ahead = line.ahead + first * line.pixel_step;
+    int64_t next_values = (window + kWindows - line.windows.begin) * line.value_step;
     for (int64_t start = 0; start < line.channels; start += kVectors * kLanes) {
       // The channels are visited out of memory's order, which the hardware cannot foresee.
-      for (int64_t row = 0; row < line.new_rows; ++row) {
+      if (line.new_rows > 0) {
+        for (int64_t row = 0; row < line.new_rows; ++row) {
+          HWY_UNROLL(1)
+          for (int64_t i = 0; i < ahead_count; i += kLineElements)
+            __builtin_prefetch(image + (ahead + row * line.row_step + i), 0, 2);
+        }
         HWY_UNROLL(1)
-        for (int64_t i = 0; i < ahead_count; i += kLineElements)
-          __builtin_prefetch(image + (ahead + row * line.row_step + i), 0, 2);
+        for (int64_t i = 0; i < kBlockElements * value_bytes; i += 64)
+          __builtin_prefetch(static_cast<const char*>(line.values) + next_values * value_bytes + i);
+        ahead += ahead_count, next_values += kBlockElements;
       }
-      ahead += ahead_count;
       const auto channel = PLAIT_EACH(v) {
         return std::max<int64_t>(std::min(start + v * kLanes, line.channels - kLanes), 0);
       };

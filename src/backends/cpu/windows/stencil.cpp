@@ -40,9 +40,12 @@ class StencilKernel final : public Kernel, StencilCut {
     writes_output_ = !backward && !std::get<Call>(step.work).epilogue &&
                      output.dtype <= DType::bf16 && output.strides[lane_axis] == 1 &&
                      blocks_fill_a_vector();
-    const int64_t uncached_elements = hardware_follows_streams() ? 1 << 21 : 1 << 18;
-    streams_image_ = in_place_ && (by_planes || channel_block >= output.shape[1]) &&
-                     element_count(first.shape) >= uncached_elements;
+    constexpr int64_t kBeyondL2 = 1 << 18;
+    const int64_t elements = element_count(first.shape);
+    // Some processors keep up by themselves, while the image takes a quarter of their last cache.
+    const bool needs_help = elements >= kBeyondL2 && !(hardware_follows_streams() &&
+                                                       fits_last_level_cache(16 * elements));
+    streams_image_ = in_place_ && (by_planes || channel_block >= output.shape[1]) && needs_help;
     const DType image = in_place_ ? first.dtype : DType::f32;
     run_line_ = backward    ? backward_line_of(stencil, isa)
                 : separable ? separable_line_of(stencil, image, isa)
