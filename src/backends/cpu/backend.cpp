@@ -4,6 +4,7 @@
 #include "backends/cpu/executor/executable.hpp"
 #include "backends/cpu/onednn/library.hpp"
 #include "backends/cpu/rewrites/specialise.hpp"
+#include "backends/cpu/rewrites/variances.hpp"
 #include "backends/cpu/windows/convolution.hpp"
 
 namespace plait::cpu {
@@ -18,6 +19,7 @@ class CpuBackend final : public Backend {
 
   void specialise(ir::Graph& graph, const Options& options) const override {
     specialise_products(graph, options);
+    if (options.fuse) take_variances_by_block(graph);
   }
 
   Dims required_order(const ir::Graph& graph, ir::NodeId node, int index) const override {

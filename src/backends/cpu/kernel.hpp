@@ -26,7 +26,7 @@ struct Phase {
   int64_t items = 1;
   // A rough time for all of them on one core. Small phases run on the calling thread alone.
   double nanoseconds = 0;
-  // A buffer that the items write from its start to its end, leaving gaps for other steps.
+  // A buffer that the items go through from its start to its end, as those of other steps may too.
   int shared_buffer = -1;
 };
 

@@ -69,7 +69,7 @@ int TileAssembler::new_register(Varies varies, int64_t element_bytes) {
   const int64_t lanes = varies & kByLane ? tiling_.max_lanes : 1;
   // Short rows are packed, so that an op can treat a whole tile as one row, unless each has a
   // total.
-  const int64_t longest_packed = reduces_lanes() ? 8 : 256;
+  const int64_t longest_packed = tiling_.reduces_lanes() ? 8 : 256;
   const int64_t row_step = round_up(lanes, lanes > longest_packed ? 16 : 1) * element_bytes;
   listing_.registers.push_back(
       {round_up(rows * row_step, kMaskedBlockBytes), varies & kByRow ? row_step : 0, list_});
@@ -150,8 +150,8 @@ TileValue TileAssembler::start_total(Fn fn, DType dtype) {
   Scalar identity = identity_of(fn);
   if (dtype != DType::s64 && is_integer(dtype) && (fn == Fn::max || fn == Fn::min))
     identity.integer = static_cast<int64_t>(fn == Fn::max ? lowest_of(dtype) : highest_of(dtype));
-  const Varies varies = reduces_lanes() ? kByRow : kByLane;
-  const bool in_vectors = reduces_lanes() && dtype == DType::f32;
+  const Varies varies = tiling_.reduces_lanes() ? kByRow : kByLane;
+  const bool in_vectors = tiling_.reduces_lanes() && dtype == DType::f32;
   const RowTotals vectors = row_totals_of(isa_, fn);
   const int64_t each = in_vectors ? vectors.count : 1;
   const int bytes = bits_of(dtype) / 8, place = new_register(varies, bytes * each);
@@ -161,25 +161,26 @@ TileValue TileAssembler::start_total(Fn fn, DType dtype) {
     emit_copy(place, bytes, literal(identity, dtype).place, 0, varies, bytes);
   }
   listing_.code.passes.back().totals.push_back(
-      {place, reduces_lanes() ? tiling_.max_rows * each : tiling_.max_lanes, dtype, fn});
+      {place, tiling_.reduces_lanes() ? tiling_.max_rows * each : tiling_.max_lanes, dtype, fn});
   return {place, varies, dtype};
 }
 
 void TileAssembler::accumulate(Fn fn, TileValue value, TileValue total) {
   if (total.dtype == DType::f32) {
-    const auto kind = reduces_lanes() ? Stage::Kind::reduce_lanes : Stage::Kind::reduce_rows;
+    const auto kind =
+        tiling_.reduces_lanes() ? Stage::Kind::reduce_lanes : Stage::Kind::reduce_rows;
     emit_stage({.kind = kind, .fn = fn, .splats = is_splat(value, kByBoth)}, total.place,
                value.place, kByBoth);
     return;
   }
   const int from = spread(value, kByBoth).place;
-  emit(reduction_op(isa_, fn, total.dtype, reduces_lanes() ? Along::lanes : Along::rows),
+  emit(reduction_op(isa_, fn, total.dtype, tiling_.reduces_lanes() ? Along::lanes : Along::rows),
        total.place, from, kByBoth);
 }
 
 TileValue TileAssembler::finish_total(Fn fn, TileValue total) {
   ++finished_totals_;
-  const bool folds = reduces_lanes() && total.dtype == DType::f32;
+  const bool folds = tiling_.reduces_lanes() && total.dtype == DType::f32;
   if (!folds && tiling_.segment == 1) return total;
   const int to = new_register(total.varies, bytes_held(total));
   emit(folds ? row_totals_of(isa_, fn).fold : reduction_op(isa_, fn, total.dtype, Along::segments),

@@ -72,7 +72,6 @@ class TileAssembler {
     bool consecutive, transposed;
   };
 
-  bool reduces_lanes() const { return contains(tiling_.reduced_axes, tiling_.lane_axis); }
   Walk walk_of(const Operand& operand) const;
   int new_register(Varies varies, int64_t element_bytes);
   TileOp& emit(TileFn fn, int to, int from, Varies varies);

@@ -26,6 +26,7 @@ struct Tiling {
   bool repeats_rows = false;
   bool has_prologue = false;  // Which computes what is the same for all tiles.
 
+  bool reduces_lanes() const { return contains(reduced_axes, lane_axis); }
   // Whether an op works on the whole tile, and not on one of its edges.
   bool is_spanned_by(const TileOp& op) const {
     return op.row_count == TileOp::lanes ||

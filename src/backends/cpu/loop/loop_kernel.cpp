@@ -1,5 +1,5 @@
 // Runs a loop step tile by tile. An item is a run of tiles along the axes that are not reduced.
-// Where those are few, the reduced axes are cut into parts too, and each pass is a phase.
+// Where those are few, the reduced axes are cut into parts too, and each pass may be a phase.
 #include <algorithm>
 #include <cstring>
 
@@ -18,6 +18,18 @@ double nanoseconds_per_element(const LoopProgram& program, std::span<const Opera
     cost += instruction.kind == Instruction::Kind::apply && is_slow(instruction.fn) ? 0.2 : 0.01;
   }
   return cost;
+}
+
+// The gradient of a norm reduces the same large tensors along each axis, in loops that should be
+// woven. If this may be one of them, the buffer by which they know each other.
+int shared_input(const Step& step) {
+  std::vector<int> whole;
+  for (const Operand& input : step.inputs) {
+    if (element_count(input.shape) >= kUncachedElements && !std::ranges::contains(input.strides, 0))
+      whole.push_back(input.buffer);
+  }
+  const bool reduces = std::get<Loop>(step.work).reduced_axes != 0;
+  return reduces && whole.size() > 1 ? std::ranges::max(whole) : -1;
 }
 
 struct TiledLoop {
@@ -86,18 +98,26 @@ class LoopKernel final : public Kernel, TiledLoop {
     auto items = static_cast<int64_t>(std::clamp<double>(
         nanoseconds / kItemNs, 1, options.nthr == 1 ? 1 : options.nthr * kItemsPerThread));
     const Operand& output = nest.operands.back();
+    constexpr int64_t kWovenBytes = 128 << 10;
+    const int shared = nest.has_sparse_output ? output.buffer : shared_input(step);
     if (nest.has_sparse_output) {
-      constexpr int64_t kWovenBytes = 128 << 10;
       const int64_t bytes = bytes_of(output.dtype, span_of(output.shape, output.strides));
       items = round_up(ceil_div(bytes, kWovenBytes), options.nthr);
+    } else if (shared >= 0) {
+      items = std::max(items, nest.bytes() / (2 * kWovenBytes));
     }
     needs_ = {is_interpreted() ? "loop, interpreted" : "loop", {}, 0, code.scratch_bytes};
     if (parts_ == 1) {
-      needs_.phases = {{std::min(items, tiles_.count()), nanoseconds,
-                        nest.has_sparse_output ? output.buffer : -1}};
-    } else {
-      plan_phases(ceil_div(items, tiles_.count()), nanoseconds, options.isa);
+      needs_.phases = {{std::min(items, tiles_.count()), nanoseconds, shared}};
+      return;
     }
+    const int64_t tiles = tiles_.count();
+    plan_phases(ceil_div(items, tiles), nanoseconds, options.isa);
+    // A thread that takes a tile through all its passes finds it cached, if they share out evenly.
+    takes_whole_tiles_ = nest.tiling.reduces_lanes() && count_sweeps() > 1 &&
+                         8 * round_up(tiles, options.nthr) <= 9 * tiles;
+    if (takes_whole_tiles_) needs_.phases = {{tiles, nanoseconds}};
+    needs_.phases[0].shared_buffer = shared;
   }
 
   void run(int phase, int64_t item, const Frame& frame) const override {
@@ -117,10 +137,18 @@ class LoopKernel final : public Kernel, TiledLoop {
           sweep(pass, 0, at);
         }
       });
+    } else if (takes_whole_tiles_) {
+      tiles_.for_share(item, items, at, [&] {
+        for (int pass = 0; pass < std::ssize(code.passes); ++pass)
+          run_parts(pass, item, 0, 1, at, frame);
+      });
     } else {
-      const int64_t shares = items / tiles_.count(), tile = item / shares;
-      tiles_.for_share(tile, tiles_.count(), at,
-                       [&] { run_parts(phase, tile, item % shares, shares, at, frame); });
+      // Consecutive items go on through memory.
+      const int64_t tiles = tiles_.count(), shares = items / tiles;
+      const bool by_row = nest.tiling.reduces_lanes();
+      const int64_t tile = by_row ? item / shares : item % tiles;
+      const int64_t share = by_row ? item % shares : item / tiles;
+      tiles_.for_share(tile, tiles, at, [&] { run_parts(phase, tile, share, shares, at, frame); });
     }
     if (nest.tiling.stream_stores) finish_streaming();
   }
@@ -133,13 +161,18 @@ class LoopKernel final : public Kernel, TiledLoop {
     TileOp join;
   };
 
+  int64_t count_sweeps() const {
+    return std::ranges::count_if(code.passes,
+                                 [](const TileCode::Pass& pass) { return !pass.each.empty(); });
+  }
+
   // By shapes alone, so that the bits do not depend on the thread count. Parts also keep the
   // rounding errors of very long sums small.
   void choose_parts() {
     constexpr int64_t kWantedItems = 64, kEnoughTiles = 12, kLeastPartElements = 1 << 13;
     constexpr int64_t kLeastPartRows = 32, kMostAdditions = 1024, kMostParts = 1024;
     const Tiling& tiling = nest.tiling;
-    const bool by_row = contains(tiling.reduced_axes, tiling.lane_axis);
+    const bool by_row = tiling.reduces_lanes();
     const int64_t length = sweep_.count() * (by_row ? tiling.max_lanes : tiling.max_rows);
     const int64_t for_threads =
         std::min({kWantedItems / tiles_.count(), length / kLeastPartRows,
@@ -205,6 +238,7 @@ class LoopKernel final : public Kernel, TiledLoop {
   TileWalk tiles_, sweep_;                       // Over the kept axes, and over the reduced ones.
   int64_t parts_ = 1;                            // Of the sweep.
   std::vector<std::vector<Partials>> partials_;  // For each pass.
+  bool takes_whole_tiles_ = false;               // In one phase, although they have parts.
 };
 
 }  // namespace

@@ -184,7 +184,7 @@ void choose_sides(LoopNest& nest, bool transposes, bool is_heavy, int64_t scale,
       most_lanes = lanes;
       elements = lanes * kTransposedSide / 2;
     }
-  } else if (contains(tiling.reduced_axes, tiling.lane_axis)) {
+  } else if (tiling.reduces_lanes()) {
     // A longer one is swept alone, as one stream that later passes find in L2.
     if (lanes <= kLongestWholeRow) most_lanes = lanes;
     // The ops on each row's total wait for one another, so several rows should share that wait,
@@ -235,8 +235,12 @@ void choose_sides(LoopNest& nest, bool transposes, bool is_heavy, int64_t scale,
 bool suits_streaming(const LoopNest& nest, std::span<const Operand> outputs, bool transposes,
                      bool is_heavy) {
   const int64_t largest = distinct_bytes(std::ranges::max(outputs, {}, distinct_bytes));
-  return is_worth_streaming(largest, nest.bytes(), is_heavy) &&
-         (!transposes || nest.tiling.max_lanes == nest.shape[nest.tiling.lane_axis]);
+  const Tiling& tiling = nest.tiling;
+  // Rows that have totals are written one by one, and short ones would fill few lines.
+  const bool has_ragged_rows =
+      tiling.reduces_lanes() && tiling.max_lanes < 2 * kSquare && tiling.max_lanes % kVector != 0;
+  return is_worth_streaming(largest, nest.bytes(), is_heavy) && !has_ragged_rows &&
+         (!transposes || tiling.max_lanes == nest.shape[tiling.lane_axis]);
 }
 
 }  // namespace

@@ -16,6 +16,16 @@ int finest_axis(const Dims& shape, const Dims& strides) {
   return finest;
 }
 
+// The axis of a reshaped tensor that has the finest steps of `axis`, be that split, joined or not.
+std::optional<int> axis_ending_with(const Dims& from, int axis, const Dims& to) {
+  const int64_t inside = element_count({from.begin() + axis + 1, from.end()});
+  int64_t passed = 1;
+  for (int last = static_cast<int>(to.size()) - 1; last >= 0; passed *= to[last--]) {
+    if (passed == inside && to[last] > 1) return last;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::optional<int> axis_after_reshape(const Dims& from, int axis, const Dims& to) {
@@ -57,11 +67,13 @@ int Facts::derive_inner_axis(const ir::Graph& graph, const ir::Node& node) const
     return static_cast<int>(std::ranges::find(op->order, entries_[node.args[0]].inner_axis) -
                             op->order.begin());
   }
+  if (const auto* op = node.as<ir::Conv>(); op && op->channels_last) return 1;
+  if (const auto* op = node.as<ir::Pool>(); op && op->channels_last) return 1;
   if (node.as<ir::Reshape>()) {
     const Dims& from = graph[node.args[0]].shape;
     const int inner = entries_[node.args[0]].inner_axis;
     if (inner >= 0 && inner < std::ssize(from) && from[inner] > 1)
-      return axis_after_reshape(from, inner, node.shape).value_or(node.rank() - 1);
+      return axis_ending_with(from, inner, node.shape).value_or(node.rank() - 1);
   }
   if (ir::is<ir::Apply, ir::Cast, ir::Slice, ir::Concat, ir::Resize>(node.op)) {
     for (const ir::NodeId arg : node.args) {
