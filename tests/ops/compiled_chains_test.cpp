@@ -11,8 +11,9 @@ using namespace plait::testing;
 TEST_CASE("the commonest ops run no interpreted chain") {
   if (available_isas().back() < Isa::avx2) return;
   const Array rows{{900, 96}}, half{{900, 96}, {}, DType::bf16}, lane{{96}}, row{{900}};
-  const Array image{{2, 30, 20, 96}};
+  const Array image{{2, 30, 20, 96}}, half_image{image.shape, {}, DType::bf16};
   const Attributes none, last{{"axis", int64_t{1}}}, small{{"epsilon", 1e-5}};
+  const Attributes groups{{"groups", int64_t{8}}, {"keep_stats", false}};
   const struct {
     std::string kind;
     Arrays inputs;
@@ -40,7 +41,9 @@ TEST_CASE("the commonest ops run no interpreted chain") {
       {"RMSNorm", {half, lane}},
       {"LayerNorm", {rows, lane, lane}, none, 3},
       {"LayerNormBackward", {rows, rows, row, row, lane, lane}, none, 3},
-      {"GroupNorm", {image, lane, lane}, {{"groups", int64_t{8}}}, 3},
+      {"GroupNorm", {image, lane, lane}, groups},
+      {"GroupNorm", {half_image, lane, lane}, groups},
+      {"BatchNormInference", {half_image, lane, lane, lane, lane}, small},
       {"BatchNormInference", {image, lane, lane, lane, lane}, small},
       {"BatchNormTrainingBackward", {image, image, lane, lane, lane}, small, 3},
   };

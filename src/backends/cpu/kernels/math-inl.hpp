@@ -138,6 +138,27 @@ HWY_INLINE VF Log(VF x) {
                         hn::IfThenElse(hn::Eq(x, Splat(INFINITY)), x, value), edge);
 }
 
+// Sine() holds up to here. Without a fused multiply-add, products with parts of pi must be exact.
+constexpr float kLargestAngle = HWY_NATIVE_FMA ? 1e5f : 8192.0f;
+
+// sin(x), or cos(x), from the sine of what is left within a quarter turn of one of its zeros.
+template <bool kCosine>
+HWY_INLINE VF Sine(VF x) {
+  constexpr float kInversePi = 0.318309886f;
+  const VF shifted =
+      kCosine ? hn::Add(hn::MulAdd(x, Splat(kInversePi), Splat(0.5f)), Splat(kRoundingShift))
+              : hn::MulAdd(x, Splat(kInversePi), Splat(kRoundingShift));
+  VF n = hn::Sub(shifted, Splat(kRoundingShift));
+  if (kCosine) n = hn::Sub(n, Splat(0.5f));
+  // Every part of pi is positive, so that the sine of -0 is -0.
+  VF r = hn::NegMulAdd(n, Splat(HWY_NATIVE_FMA ? 0x1.921fb4p+1f : 3.140625f), x);
+  r = hn::NegMulAdd(n, Splat(HWY_NATIVE_FMA ? 0x1.4442dp-23f : 0x1.fb4p-11f), r);
+  r = hn::NegMulAdd(n, Splat(HWY_NATIVE_FMA ? 0x1.846988p-47f : 0x1.4442d2p-23f), r);
+  r = hn::Xor(r, hn::BitCast(DF(), hn::ShiftLeft<31>(hn::BitCast(DU(), shifted))));
+  return hn::Mul(r, Polynomial(hn::Mul(r, r), 1.0f, -0.166666593f, 0.00833305799f, -0.00019808959f,
+                               2.6042819e-06f));
+}
+
 HWY_INLINE VF TimesSigmoid(VF factor, VF x) {
   const ReducedExponent reduced(hn::Neg(x), -80.0f);
   const VF exp = TimesPowerOfTwo(reduced.Mantissa(), reduced.shifted, reduced.n);

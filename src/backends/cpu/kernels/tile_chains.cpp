@@ -141,7 +141,9 @@ namespace plait::cpu {
 void choose_chain(Isa isa, TileOp& op) {
   const bool has_total = std::ranges::any_of(
       op.stages, [](const Stage& stage) { return reduces(kStageSpecs[stage.code]); });
-  op.run = (has_total ? reducing_chain_op : mapping_chain_op)(isa, op.stages);
+  const auto find_compiled = has_total ? reducing_chain_op : mapping_chain_op;
+  op.run = find_compiled(isa, op.stages);
+  if (!op.run && isa == Isa::avx512_bf16) op.run = find_compiled(Isa::avx512, op.stages);
   op.is_compiled = op.run != nullptr;
   if (!op.is_compiled) op.run = PLAIT_DISPATCH(isa, Interpret);
 }

@@ -8,8 +8,6 @@
 #define PLAIT_TILE_FUNCTIONS_INL_HPP
 #endif
 
-#include <hwy/contrib/math/math-inl.h>
-
 #include "backends/cpu/kernels/math-inl.hpp"
 #include "base/scalar_fn.hpp"
 
@@ -64,6 +62,13 @@ HWY_INLINE VF Pow(VF a, VF b) {
   return AllWithin(exponent, -16.0f, 16.0f) ? Exp(exponent) : LaneByLane(Fn::pow, a, b);
 }
 
+template <Fn kFn>
+HWY_INLINE VF SineOrCosine(VF x) {
+  if (HWY_UNLIKELY(!hn::AllTrue(DF(), hn::Le(hn::Abs(x), Splat(kLargestAngle)))))
+    return LaneByLane(kFn, x, x);
+  return Sine<kFn == Fn::cos>(x);
+}
+
 HWY_INLINE VF AsBoolean(hn::Mask<DF> mask) { return hn::IfThenElseZero(mask, Splat(1.0f)); }
 
 // x86 returns the second argument if either is NaN, and Arm's Max may drop a NaN altogether.
@@ -71,7 +76,6 @@ HWY_INLINE VF KeepingNaN(VF result, VF a, VF b) {
   return NaNWhereIn(a, HWY_ARCH_X86 ? result : NaNWhereIn(b, result));
 }
 
-// Highway's functions hold on a range only; a vector with a lane outside it takes the slow path.
 // clang-format off
 template <Fn kFn>
 HWY_INLINE VF Evaluate(VF a, [[maybe_unused]] VF b, [[maybe_unused]] VF c) {
@@ -89,8 +93,7 @@ HWY_INLINE VF Evaluate(VF a, [[maybe_unused]] VF b, [[maybe_unused]] VF c) {
   else if constexpr (kFn == Fn::expm1) return Expm1(a);
   else if constexpr (kFn == Fn::log) return Log(a);
   else if constexpr (kFn == Fn::log1p) return Log1p(a);
-  else if constexpr (kFn == Fn::sin) return AllWithin(a, -39000.0f, 39000.0f) ? hn::Sin(d, a) : LaneByLane(kFn, a, a);
-  else if constexpr (kFn == Fn::cos) return AllWithin(a, -39000.0f, 39000.0f) ? hn::Cos(d, a) : LaneByLane(kFn, a, a);
+  else if constexpr (kFn == Fn::sin || kFn == Fn::cos) return SineOrCosine<kFn>(a);
   else if constexpr (kFn == Fn::tanh) return Tanh(a);
   else if constexpr (kFn == Fn::erf) return Erf(a);
   else if constexpr (kFn == Fn::sigmoid) return TimesSigmoid(Splat(1.0f), a);

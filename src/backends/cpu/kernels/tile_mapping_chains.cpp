@@ -53,7 +53,16 @@ using Normalising = AnyOf<
     Between<DType::f32, kTo, kShift, kShift>,
     Between<DType::f32, kTo, kShift, kScale, kAffine>>;
 
+// The last pass of a group or batch norm, on planar and on channels-last images.
+template <DType kType>
+using OnImages = AnyOf<
+    Between<kType, kType, kRowAffine>,
+    Between<kType, kType, kAffine>,
+    Between<kType, kType, kShift, kScale, kRowAffine>,
+    Between<kType, kType, kMinus, kTimes, kAffine>>;
+
 using Chains = AnyOf<
+    OnImages<DType::f32>, OnImages<DType::bf16>,
     Activations<DType::f32, DType::f32>, Activations<DType::bf16, DType::bf16>,
     Activations<DType::f32, DType::bf16>,
     Unary<DType::f32, Fn::abs, Fn::neg, Fn::sign, Fn::mish, Fn::softplus, Fn::sqrt, Fn::rsqrt, Fn::exp, Fn::log, Fn::log1p, Fn::tanh, Fn::erf>,
@@ -81,11 +90,7 @@ using Chains = AnyOf<
     Compiled<kRead, kPlus, kAtLeast, kAtMost, kWrite>,
     Compiled<kRead, kPlus, Stage::Spec{apply, Fn::silu}, kWrite>,
     Compiled<kRead, kPlus, Stage::Spec{apply, Fn::gelu_erf}, kWrite>,
-    Compiled<kRead, kAffine, kWrite>,
-    Compiled<kRead, kRowAffine, kWrite>,
     Compiled<kRead, kShift, kScale, kWrite>,
-    Compiled<kRead, kShift, kScale, kRowAffine, kWrite>,
-    Compiled<kRead, kMinus, kTimes, kAffine, kWrite>,
     Compiled<kRead, kShift, kExp, kScale, kWrite>,
     Compiled<kRead, kMinus, kExp, kTimes, kWrite>,
     // Quantising, dequantising, and a batch norm and ReLU between the two.

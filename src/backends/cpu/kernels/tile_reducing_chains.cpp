@@ -36,12 +36,16 @@ using OnHalves = AnyOf<
     Compiled<kReadAs<kType>, kWrite, kMaximum>,
     Compiled<kReadAs<kType>, kWrite, kSquared, kSum>>;
 
+template <DType kType>
+using Deviations = AnyOf<
+    Compiled<kReadAs<kType>, kShift, kSquared, kSum>,
+    Compiled<kReadAs<kType>, kMinus, kSquared, kColumnSum>>;
+
 using Chains = AnyOf<
     OnReals<DType::f32>, OnHalves<DType::bf16>, OnHalves<DType::f16>,
     // Norms.
     Compiled<kRead, kSquared, kSum>,
-    Compiled<kRead, kShift, kSquared, kSum>,
-    Compiled<kRead, kMinus, kSquared, kColumnSum>,
+    Deviations<DType::f32>, Deviations<DType::bf16>,
     Compiled<kRead, kPlus, kWrite, kSum>,
     Compiled<kRead, kPlus, kWrite, kSquared, kSum>,
     // Softmax and its gradient.

@@ -88,9 +88,16 @@ class Link {
 template <Stage::Spec... kSpecs>
 class Compiled {
  public:
-  static TileFn Find(const std::vector<Stage>& stages) {
-    static constexpr int kCodes[] = {code_of(kSpecs)...};
-    return std::ranges::equal(stages, kCodes, {}, &Stage::code) ? Run : nullptr;
+  static TileFn Find([[maybe_unused]] const std::vector<Stage>& stages) {
+    [[maybe_unused]] static constexpr int kCodes[] = {code_of(kSpecs)...};
+    constexpr bool kRoundsToBf16 =
+        ((kSpecs.kind == Stage::Kind::store && kSpecs.dtype == DType::bf16) || ...);
+    // The target with bf16 instructions takes all other chains from plain AVX-512.
+    if constexpr (HWY_TARGET == HWY_AVX3_ZEN4 && !kRoundsToBf16) {
+      return nullptr;
+    } else {
+      return std::ranges::equal(stages, kCodes, {}, &Stage::code) ? Run : nullptr;
+    }
   }
 
   static void Run(const TileOp& op, const Place* places, int64_t rows, int64_t lanes) {
