@@ -16,6 +16,7 @@ using ir::Expr;
 // as further channels of its result.
 struct Classes {
   int64_t count, first_tap, taps, pad;
+  int64_t pixels;  // In each, which is one fewer for those that the image ends before.
 };
 
 class StridedAdjoint {
@@ -56,7 +57,8 @@ class StridedAdjoint {
     const int64_t s = stride(axis);
     for (int64_t residue = 0; residue < s; ++residue) {
       const int64_t shifted = residue + op_.window.pads_begin[axis], first = (shifted % s + s) % s;
-      const Classes next{1, first, (kernel_[axis] - first + s - 1) / s, (shifted - first) / s};
+      const Classes next{1, first, (kernel_[axis] - first + s - 1) / s, (shifted - first) / s,
+                         (conv_.extent(2 + axis) - residue + s - 1) / s};
       if (!all.empty() && all.back().taps == next.taps && all.back().pad == next.pad &&
           (op_.groups == 1 || next.taps == 0)) {
         ++all.back().count;
@@ -97,17 +99,18 @@ class StridedAdjoint {
     Conv op = op_;
     Dims apart, taps, counts, result = {conv_.extent(0), conv_.extent(1)}, placed = {result[0]};
     for (int axis = 0; axis < axes_; ++axis) {
-      const auto [count, first_tap, tap_count, pad] = chosen_[axis];
+      const auto [count, first_tap, tap_count, pad, pixels] = chosen_[axis];
       apart.insert(apart.end(), {tap_count, count});
       placed.insert(placed.end(), {steps(axis), count});
       taps.push_back(tap_count), counts.push_back(count);
-      result[1] *= count, result.push_back(steps(axis));
+      result[1] *= count, result.push_back(pixels);
       op.window.strides[axis] = 1, op.window.pads_begin[axis] = pad;
       op.window.pads_end[axis] =
-          dy.extent(2 + axis) + (tap_count - 1) * op.window.dilations[axis] - steps(axis) - pad;
+          dy.extent(2 + axis) + (tap_count - 1) * op.window.dilations[axis] - pixels - pad;
     }
     placed.push_back(conv_.extent(1));
-    if (element_count(taps) == 0) return broadcast(literal(dy.graph(), 0, conv_.dtype()), placed);
+    if (element_count(taps) == 0 || element_count(result) == 0)
+      return broadcast(literal(dy.graph(), 0, conv_.dtype()), placed);
 
     // To [dy's channels, classes and channels, taps...].
     const int64_t pairs = 2 * int64_t{axes_};
@@ -122,15 +125,18 @@ class StridedAdjoint {
     const Expr dense = make(op, {dy, weights}, conv_.dtype(), result);
     facts_.set_inner_axis(dense, 1);
     facts_.set_inner_axis(weights, 1);
-    const Expr pixels =
+    const Expr image =
         transpose(specialised_convolution(dense, facts_, options_), image_order(dy.rank(), true));
-    shape = pixels.shape();
+    shape = image.shape();
     shape.insert_range(shape.end() - 1, counts);
     shape.back() = conv_.extent(1);
     order = {0};
     for (int axis = 1; axis <= axes_; ++axis) order.insert(order.end(), {axis, axes_ + axis});
     order.push_back(pairs + 1);
-    return transpose(reshape(pixels, shape), order);
+    Expr part = transpose(reshape(image, shape), order);
+    for (int axis = 0; axis < axes_; ++axis)
+      part = padded(part, 1 + 2 * axis, 0, steps(axis) - chosen_[axis].pixels);
+    return part;
   }
 
   Expr conv_;
