@@ -108,6 +108,15 @@ TEST_CASE("runs of small matrices end with their batch's axis, and with their me
   }
 }
 
+TEST_CASE("small matrices that prefetch the next ones match the reference") {
+  for (const DType dtype : {DType::f32, DType::bf16}) {
+    ir::Graph graph;
+    const Expr a = add_input(graph, {3, 401, 7, 65}, dtype);
+    add_output(matmul(a, swap_axes(add_input(graph, {3, 401, 19, 65}, dtype), 2, 3)));
+    check_against_reference(graph, 2e-5);
+  }
+}
+
 TEST_CASE("matmuls that span several cache blocks match the reference") {
   const int64_t shapes[][3] = {{1, 4200, 300},   {5, 530, 1100},  {16, 4400, 70}, {31, 700, 333},
                                {100, 1700, 130}, {400, 420, 270}, {1700, 40, 70}};

@@ -71,6 +71,23 @@ TEST_CASE("convolutions that span several cache blocks match the reference") {
   check_against_reference(graph, 2e-5);
 }
 
+TEST_CASE("taps that meet only padding are skipped, even if they are all that a window has") {
+  for (int seed = 0; seed < case_count(30); ++seed) {
+    CAPTURE(seed);
+    Draws draws(seed);
+    Sliding s(draws.pick({16, 40, 400}), draws.pick({16, 24}));
+    const int64_t dilation = draws.between(1, 5);
+    s.add_axis(draws.between(1, 5), 3, draws.between(1, 2), draws.between(dilation, 3 * dilation),
+               dilation);
+    s.add_axis(draws.between(7, 30), 3, 2, 1, 1);
+    ir::Graph graph;
+    const Expr x = add_input(graph, s.x, DType::f32, image_strides(draws, s.x, true));
+    const Expr y = s.convolve(Direction::forward, x, draws.constant(graph, s.w));
+    add_output(draws.epilogue(y, 1), image_strides(draws, s.y, true));
+    check_against_reference(graph, 2e-5, draws.options());
+  }
+}
+
 TEST_CASE("the adjoint of a strided convolution is a few unstrided ones") {
   for (int seed = 0; seed < case_count(120); ++seed) {
     CAPTURE(seed);

@@ -247,6 +247,17 @@ class Cutter : Arrangement {
         band_unit;
   }
 
+  // Whether items are whole matrices from beyond L2, with tiles long enough to hide a prefetch.
+  bool streams_small_matrices() const {
+    constexpr int64_t kLeastSide = 16, kBeyondL2 = 4 << 20;
+    const int64_t bytes = stored_bytes(rows_) + stored_bytes(lanes_) +
+                          bytes_of(product_.output.dtype, rows_.indices() * lanes_.indices());
+    return b_.rows.items * b_.lanes.items == 1 && !rows_.reader && !lanes_.reader &&
+           !b_.matrix_unit && std::min(lanes_.indices(), rows_.depth()) >= kLeastSide &&
+           rows_.indices() >= kTileRows && bytes <= kPrefetchedBytes &&
+           bytes * batch_count(product_) >= kBeyondL2;
+  }
+
   void choose_prefetching() {
     const bool copied = b_.lanes.supply == Supply::by_block;
     const auto is_large = [&](const Factor& factor) {
@@ -273,8 +284,13 @@ class Cutter : Arrangement {
         is_large(rows_) && !is_one_stream && !(follows && is_cached(rows_, lanes_)) &&
         rows_.indices() > std::max(kFewRows, lanes_.indices()) && rows_.runs_along_depth &&
         (b_.spread != Spread::vector || b_.rows.supply == Supply::by_block);
-    b_.joins_strips = may_join_strips() && !b_.prefetches_rows && !b_.prefetches_lanes;
-    b_.prefetches_output = !(follows && b_.joins_strips);
+    b_.prefetches_matrices = streams_small_matrices();
+    // An item of several matrices has no next block to fetch.
+    if (b_.batches_per_item > 1 || b_.prefetches_matrices)
+      b_.prefetches_lanes = b_.prefetches_rows = false;
+    b_.joins_strips =
+        may_join_strips() && !b_.prefetches_rows && !b_.prefetches_lanes && !b_.prefetches_matrices;
+    b_.prefetches_output = !(follows && b_.joins_strips) && !b_.prefetches_matrices;
     b_.rows_per_prefetch = b_.tile_rows;
     // Whole rows lie end to end, and a longer stretch of them makes longer streams.
     if (b_.block_depth >= rows_.depth() && rows_.depth() > 0) {

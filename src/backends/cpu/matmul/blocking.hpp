@@ -59,6 +59,7 @@ struct Blocking {
   bool lanes_vary_fastest = true;    // From one item to the next.
   bool depth_varies_fastest = true;  // From one block of an item to the next.
   bool prefetches_rows = false, prefetches_lanes = false, prefetches_output = true;
+  bool prefetches_matrices = false;  // The next ones of the batch, whole.
   int64_t steps_per_turn = 0;
   double nanoseconds = 0;
 };

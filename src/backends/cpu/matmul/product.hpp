@@ -40,14 +40,15 @@ class Reader {
   virtual ~Reader() = default;
   // Writes the block's runs as rows, in the product's element type for this factor.
   virtual void read(const Source& source, const Block& block, DType element, Rows out) const = 0;
-  // From a block's first index on, this many have all their runs equally far apart, in bytes.
-  struct Spacing {
-    int64_t indices = 0, stride = 0;
+  struct LocatedRuns {
+    // From a block's first index on, this many have all their runs equally far apart, in bytes.
+    int64_t even_indices = 0, stride = 0;
+    int64_t begin = 0, end = 0;  // The runs outside these are zero for all the block's indices.
   };
   // For a factor with a `run_depth`: the address of each run of a block of at most kTileRows
   // indices, with kTileRows entries for each run.
-  virtual Spacing locate_runs(const Source& /*source*/, const Block& /*block*/,
-                              const std::byte** /*starts*/) const {
+  virtual LocatedRuns locate_runs(const Source& /*source*/, const Block& /*block*/,
+                                  const std::byte** /*starts*/) const {
     return {};
   }
 };

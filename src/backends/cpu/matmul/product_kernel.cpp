@@ -58,11 +58,11 @@ class ProductKernel final : public Kernel {
     locate(item, frame, place);
     const int64_t end = std::min(batches_, place.batch + b_.batches_per_item);
     while (true) {
-      place.matrices = matrices_at_once(place, end);
+      run_.start(place.run, matrices_at_once(place, end), frame.buffers, place.origin);
       multiply_item(item, place, frame);
-      place.batch += place.matrices;
+      place.batch += place.run.matrices;
       if (place.batch == end) break;
-      place.origin[run_.axis()] += place.matrices - 1;
+      place.origin[run_.axis()] += place.run.matrices - 1;
       for (size_t axis = batch_.size() - 1; ++place.origin[axis] == batch_[axis]; --axis)
         place.origin[axis] = 0;
       locate_sources(frame, place);
@@ -77,7 +77,7 @@ class ProductKernel final : public Kernel {
     Band band;
     Source rows, lanes;
     int64_t origin[kMaxAxes];
-    int64_t matrices;  // This one and those that follow it take each tile in turn.
+    MatrixRun::Current run;  // This matrix and those that follow it take each tile in turn.
   };
 
   // The lanes of one block, ready for the tiles.
@@ -86,6 +86,7 @@ class ProductKernel final : public Kernel {
     int64_t words;
     int64_t tail_start;  // From here on, the lanes are `tail`, and the tiles are plain ones.
     Lanes tail;
+    int64_t skipped_steps = 0;  // Where the current strip has only padding.
   };
 
   // A Tile's, at the first lane of a strip.
@@ -272,7 +273,7 @@ class ProductKernel final : public Kernel {
     };
     if (b_.lanes.supply == Supply::by_block) {
       const Lanes first = copy(block);
-      for (int64_t matrix = 1; matrix < place.matrices; ++matrix) copy(block, matrix);
+      for (int64_t matrix = 1; matrix < place.run.matrices; ++matrix) copy(block, matrix);
       return {first, words, words, {}};
     }
     ReadyLanes ready{lanes_.lanes_in_place(place.lanes, block), words, words, {}};
@@ -346,7 +347,7 @@ class ProductKernel final : public Kernel {
 
   void multiply_block(Place& place, const Block& block, Tile& tile, const Frame& frame) const {
     const Band& item = place.band;
-    const ReadyLanes lanes = prepare_lanes(place, block, frame);
+    ReadyLanes lanes = prepare_lanes(place, block, frame);
     const bool last = block.depth + block.depths == depth_;
     tile.steps = rows_.steps_of(block.depths);
     tile.ragged_bytes = b_.rows.supply == Supply::in_place ? rows_.ragged_bytes(block.depths) : 0;
@@ -354,7 +355,6 @@ class ProductKernel final : public Kernel {
     if (const Dims& offsets = rows_.factor().segment_offsets; !offsets.empty())
       tile.segment_offsets = offsets.data();
     const std::byte* run_starts[kMostBlockRuns * kTileRows];
-    tile.run_starts = b_.run_steps > 0 ? run_starts : nullptr;
     tile.steps_per_run = b_.run_steps;
     tile.row_step = b_.row_step;
     const int64_t strip_steps = b_.prefetches_rows || b_.prefetches_lanes
@@ -390,9 +390,12 @@ class ProductKernel final : public Kernel {
           if (b_.rows.supply == Supply::by_block && b_.joins_strips)
             even_end = round_up(r + 1, b_.rows_per_copy);
         } else if (r + strip.indices > even_end) {
-          const auto spacing = rows_.factor().reader->locate_runs(place.rows, strip, run_starts);
-          located = r, even_end = r + spacing.indices;
-          tile.rows = run_starts[0], tile.row_stride = spacing.stride;
+          const auto runs = rows_.factor().reader->locate_runs(place.rows, strip, run_starts);
+          located = r, even_end = r + runs.even_indices;
+          tile.run_starts = run_starts + runs.begin * kTileRows;
+          tile.rows = run_starts[0], tile.row_stride = runs.stride;
+          tile.steps = (runs.end - runs.begin) * b_.run_steps;
+          lanes.skipped_steps = runs.begin * b_.run_steps;
         }
         tile.run_shift = (r - located) * tile.row_stride;
         tile.row_count = strip.indices;
@@ -412,7 +415,7 @@ class ProductKernel final : public Kernel {
             {band_sums + (r - start) * tile.sum_stride,
              results.addend ? results.addend + r * tile.addend_stride : nullptr,
              results.narrow_sums ? results.narrow_sums + r * tile.narrow_stride : nullptr},
-            streams, r, place.matrices);
+            streams, r, place.run);
       }
       if (last && finisher_.has_work()) {
         finisher_.finish(frame, place.origin,
@@ -423,11 +426,11 @@ class ProductKernel final : public Kernel {
   }
 
   void multiply_strip(Tile& tile, const ReadyLanes& ready, const Results& results,
-                      const Streams& streams, int64_t row, int64_t matrices) const {
+                      const Streams& streams, int64_t row, MatrixRun::Current& run) const {
     for (int64_t lane = 0; lane < ready.words; lane += b_.tile_lanes) {
       const bool in_tail = lane >= ready.tail_start;
       const Lanes& lanes = in_tail ? ready.tail : ready.lanes;
-      tile.lanes = lanes.data;
+      tile.lanes = lanes.data + ready.skipped_steps * lanes.step;
       if (!in_tail)
         tile.lanes += lane / kPanelLanes * lanes.panel_stride + lane % kPanelLanes * lane_bytes_;
       tile.lane_step = lanes.step;
@@ -440,7 +443,7 @@ class ProductKernel final : public Kernel {
       const KernelsByWidth& kernels =
           unit_kernels_ ? *unit_kernels_
                         : (in_tail ? *tail_kernels_ : kernels_).of[tile.row_count - 1];
-      run_.multiply(kernels[(tile.lane_count - 1) >> vector_shift_], tile, matrices);
+      run_.multiply(kernels[(tile.lane_count - 1) >> vector_shift_], tile, run);
     }
   }
 

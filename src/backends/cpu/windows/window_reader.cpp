@@ -101,8 +101,9 @@ std::optional<int64_t> WindowReader::row_offset(const Line& line, int64_t tap_d,
   return line.n * strides_[0] + d * strides_[2] + h * strides_[3];
 }
 
-WindowReader::Spacing WindowReader::locate_runs(const matmul::Source& source, const Block& block,
-                                                const std::byte** starts) const {
+WindowReader::LocatedRuns WindowReader::locate_runs(const matmul::Source& source,
+                                                    const Block& block,
+                                                    const std::byte** starts) const {
   Line lines[matmul::kTileRows];
   const int count = split_into_lines(source, block, lines);
   const Axis& width = geometry_[kWidth];
@@ -115,11 +116,13 @@ WindowReader::Spacing WindowReader::locate_runs(const matmul::Source& source, co
     tap_d = first / width.kernel / geometry_[1].kernel;
   }
   bool is_even = count == 1 && interior_.contains(lines[0].columns.begin);
-  for (int64_t done = 0; done < block.depths; done += channels_, starts += matmul::kTileRows) {
+  Range busy;
+  for (int64_t run = 0; run * channels_ < block.depths; ++run, starts += matmul::kTileRows) {
     for (const Line& line : std::span(lines, count)) {
       const std::optional<int64_t> row = row_offset(line, tap_d, tap_h);
       is_even &= row.has_value();
       const Range inside = row ? outputs_of_tap_[tap_w] : Range{};
+      if (row || pad_value_ != 0) busy = {busy.size() == 0 ? run : busy.begin, run + 1};
       const int64_t origin = (row.value_or(0) + width.input_at(0, tap_w) * strides_[4]) * bytes;
       for (int64_t column = line.columns.begin; column < line.columns.end; ++column) {
         starts[line.position + column - line.columns.begin] =
@@ -130,7 +133,7 @@ WindowReader::Spacing WindowReader::locate_runs(const matmul::Source& source, co
     tap_w = 0;
     if (++tap_h == geometry_[1].kernel) tap_h = 0, ++tap_d;
   }
-  return {is_even ? interior_.end - lines[0].columns.begin : 0, step};
+  return {is_even ? interior_.end - lines[0].columns.begin : 0, step, busy.begin, busy.end};
 }
 
 // Fills the line's rows of the block for one row of taps.
