@@ -31,11 +31,14 @@ class Case:
         ]
         details = [
             f"{name} {self.attributes[name]}".replace(", ", ",")
-            for name in ("axis", "axes", "strides", "mode")
-            if self.attributes.get(name, [1, 1]) != [1, 1]
+            for name in ("axis", "axes", "strides", "dilations", "mode")
+            if name in self.attributes and not self._is_unit_step(name)
         ]
         details += ["constant"] if self.constant_weights else []
         return " ".join([self.kind, DTYPE_NAMES[self.inputs[0].dtype], *shapes, *details])
+
+    def _is_unit_step(self, name: str) -> bool:
+        return name in ("strides", "dilations") and set(self.attributes[name]) == {1}
 
     def graph(self) -> GraphBuilder:
         graph = GraphBuilder()
