@@ -26,6 +26,13 @@ Dims order_like_inputs(const IndexMap& map, const std::vector<Operand>& inputs) 
   return {};
 }
 
+// Where an image grows and changes its layout, the small one is quicker to turn round.
+bool is_better_turned_first(const Operand& image, const Operand& result) {
+  constexpr int64_t kWorthAStep = 1 << 15;
+  return image.shape[1] > 1 && (image.strides[1] == 1) != (result.strides[1] == 1) &&
+         element_count(result.shape) >= std::max(kWorthAStep, element_count(image.shape));
+}
+
 class Scheduler {
  public:
   Scheduler(const ir::Graph& graph, const Options& options, const Backend& backend)
@@ -72,6 +79,8 @@ class Scheduler {
     const Dims suggested = keeps_layout ? axis_order(step.inputs[0].strides) : Dims{};
     step.outputs.push_back(placement_.settle(
         id, placement_.propose_home(id, required_result_order(graph_, id, backend_), suggested)));
+    if (node.as<ir::Resize>() && is_better_turned_first(step.inputs[0], step.outputs[0]))
+      step.inputs[0] = placement_.in_order(node.args[0], axis_order(step.outputs[0].strides));
     if (const auto found = extras_.find(id); found != extras_.end()) {
       for (const NodeId extra : found->second) {
         const size_t index = graph_[extra].as<ir::Extra>()->index;

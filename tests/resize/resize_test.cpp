@@ -69,6 +69,18 @@ TEST_CASE("enlarging with one or two taps takes one pass, and keeps a NaN local"
   }
 }
 
+TEST_CASE("an image that grows and changes its layout is turned round first") {
+  for (const bool to_planar : {false, true}) {
+    const Dims shape = {2, 21, 9, 11}, planar = {0, 1, 2, 3}, by_pixel = {0, 2, 3, 1};
+    ir::Graph graph;
+    const ir::Expr x =
+        add_input(graph, shape, DType::f32, dense_strides(shape, to_planar ? by_pixel : planar));
+    const ir::Expr y = resized(x, {36, 44}, {Filter::linear});
+    add_output(y, dense_strides(y.shape(), to_planar ? planar : by_pixel));
+    CHECK(steps_of(check_against_reference(graph)) == "copy | resize");
+  }
+}
+
 TEST_CASE("an enlargement too large for any cache is whole") {
   constexpr int64_t kChannels = 61, kSide = 58, kScale = 8;
   const Dims shape = {1, kChannels, kSide, kSide}, order = {0, 2, 3, 1};
