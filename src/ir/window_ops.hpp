@@ -38,8 +38,10 @@ struct Conv {
   bool channels_last = false;   // How to lay out the result, and the library's arguments.
   Dims kernel;                  // Where w no longer shows it.
   bool taps_outermost = false;  // The order of a product's depth.
-  MatMul product;               // Whether w is packed, and whether it is multiplied as integers.
-  int pad_value = 0;            // For integers: what x is outside its bounds, in the range of u8.
+  // x is padded already, and has a plane for each channel and each phase of the strides.
+  bool shifts_planes = false;
+  MatMul product;     // Whether w is packed, and whether it is multiplied as integers.
+  int pad_value = 0;  // For integers: what x is outside its bounds, in the range of u8.
 
   bool operator==(const Conv&) const = default;
 };

@@ -88,6 +88,37 @@ TEST_CASE("taps that meet only padding are skipped, even if they are all that a 
   }
 }
 
+TEST_CASE("few channels on either side are multiplied in place, and keep an infinity in bounds") {
+  int in_place = 0;
+  for (int seed = 0; seed < case_count(150); ++seed) {
+    CAPTURE(seed);
+    Draws draws(seed);
+    Sliding s(draws.pick({1, 2, 5, 16, 32}), draws.pick({1, 2, 3, 7, 20}));
+    s.groups = draws.pick({1, 1, 3});
+    s.x[1] *= s.groups, s.y[1] *= s.groups, s.w[0] *= s.groups;
+    const int64_t axes = draws.pick({1, 2, 2, 3});
+    for (int64_t axis = 0; axis < axes; ++axis) {
+      const int64_t taps = draws.between(2, axes == 3 ? 3 : 7), dilation = draws.pick({1, 1, 3});
+      const int64_t overhang = (taps - 1) * dilation, pad = draws.between(0, overhang);
+      const int64_t least = std::max<int64_t>(1, overhang + 1 - 2 * pad);
+      s.add_axis(least + draws.between(0, axis + 1 < axes ? 5 : 90), taps, draws.pick({1, 1, 2}),
+                 pad, dilation);
+    }
+    const DType dtype = draws.pick({DType::f32, DType::f32, DType::bf16});
+    const bool channels_last = draws.chance(2);
+    ir::Graph graph;
+    const Expr x = add_input(graph, s.x, dtype, image_strides(draws, s.x, channels_last));
+    const Expr y = s.convolve(Direction::forward, x, draws.input_or_constant(graph, s.w, dtype));
+    add_output(draws.epilogue(y, 1), image_strides(draws, s.y, channels_last));
+    Tensors inputs = random_inputs(graph);
+    if (dtype == DType::f32) inputs[0].set(inputs[0].size() / 2, INFINITY);
+    CAPTURE(s.x, s.w, s.y, s.window.strides, s.window.dilations, s.window.pads_begin);
+    const Plan plan = check_against_reference(graph, 2e-5, draws.options(), inputs);
+    in_place += runs_kernel(plan, "lanes in place");
+  }
+  CHECK(in_place > case_count(150) / 4);
+}
+
 TEST_CASE("the adjoint of a strided convolution is a few unstrided ones") {
   for (int seed = 0; seed < case_count(120); ++seed) {
     CAPTURE(seed);

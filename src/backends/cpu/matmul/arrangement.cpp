@@ -74,14 +74,19 @@ bool Arrangement::may_join_strips() const {
   // Rows that are turned round are copied several strips at a time.
   const bool at_hand =
       b_.rows.supply == Supply::in_place || (!rows_.runs_along_depth && !rows_.reader);
-  return at_hand && !b_.matrix_unit && steps_ * spread_ <= most_words;
+  return at_hand && !b_.matrix_unit && lanes_.segment_offsets.empty() &&
+         steps_ * spread_ <= most_words;
 }
 
 double Arrangement::cycles() const {
   const bool spreadable = lanes_.panel_stride == 0 && (lanes_.runs_along_depth || !lanes_.reader);
   if (rows_.panel_stride != 0 || (spread_ > 1 && !spreadable)) return kImpossible;
-  if (!lanes_.segment_offsets.empty() ||
-      (!rows_.segment_offsets.empty() && (spread_ > 1 || b_.matrix_unit)))
+  if (const int64_t segments = std::ssize(rows_.segment_offsets);
+      segments > 0 && (!rows_.runs_along_depth || b_.matrix_unit ||
+                       rows_.depth() / segments % (group_ * spread_) != 0)) {
+    return kImpossible;
+  }
+  if (!lanes_.segment_offsets.empty() && (lanes_.runs_along_depth || spread_ > 1))
     return kImpossible;
   return work_cycles() + row_vectors() * copy_cycles(rows_, b_.rows, false) +
          lane_vectors() * steps_ * copy_cycles(lanes_, b_.lanes, true);
@@ -117,7 +122,8 @@ void Arrangement::choose_row_supply() {
 }
 
 void Arrangement::choose_lane_supply() {
-  if (lanes_.reader) return;
+  if (!lanes_.segment_offsets.empty()) b_.lanes.supply = Supply::in_place;
+  if (lanes_.reader || !lanes_.segment_offsets.empty()) return;
   const DType stored = lanes_.memory.dtype;
   const bool packed = lanes_.panel_stride != 0;
   if (spread_ > 1) {

@@ -45,6 +45,9 @@ class Cutter : Arrangement {
   }
 
  private:
+  int64_t segments() const {
+    return std::ssize(rows_.segment_offsets) + std::ssize(lanes_.segment_offsets);
+  }
   bool has_few_rows() const { return rows_.indices() <= kFewRows; }
   // Each step of depth is then in another page, so wide and shallow blocks read memory best.
   bool streams_runs() const {
@@ -90,8 +93,7 @@ class Cutter : Arrangement {
     constexpr int64_t kLastSteps = 16;
     if (b_.lanes.supply == Supply::in_place && lanes_.panel_stride == 0 && spread_ == 1 &&
         lanes_.indices() % registers_.vector_lanes != 0 && steps_ > 8 * kLastSteps &&
-        batch_count(product_) == 1 && !streams_runs() && b_.run_steps == 0 &&
-        rows_.segment_offsets.empty()) {
+        batch_count(product_) == 1 && !streams_runs() && b_.run_steps == 0 && segments() == 0) {
       b_.ragged_depth = kLastSteps;
     }
   }
@@ -216,7 +218,7 @@ class Cutter : Arrangement {
                                     : follows_panels ? limits_down_panels()
                                                      : limits_in_l2();
     b_.block_lanes = std::min(b_.lanes.most_per_item(), most_lanes);
-    if (!rows_.segment_offsets.empty()) most_steps = steps_;
+    if (segments() > 0) most_steps = steps_;
     int64_t depth_unit = std::min<int64_t>(most_steps, std::max(1, 16 / spread_));
     if (b_.run_steps > 0) {
       depth_unit = b_.run_steps;
@@ -253,7 +255,8 @@ class Cutter : Arrangement {
     const int64_t bytes = stored_bytes(rows_) + stored_bytes(lanes_) +
                           bytes_of(product_.output.dtype, rows_.indices() * lanes_.indices());
     return b_.rows.items * b_.lanes.items == 1 && !rows_.reader && !lanes_.reader &&
-           !b_.matrix_unit && std::min(lanes_.indices(), rows_.depth()) >= kLeastSide &&
+           segments() == 0 && !b_.matrix_unit &&
+           std::min(lanes_.indices(), rows_.depth()) >= kLeastSide &&
            rows_.indices() >= kTileRows && bytes <= kPrefetchedBytes &&
            bytes * batch_count(product_) >= kBeyondL2;
   }
@@ -317,9 +320,10 @@ class Cutter : Arrangement {
       b_.steps_per_turn = std::min(b_.steps_per_turn, b_.run_steps);
       while (b_.run_steps % b_.steps_per_turn != 0) ++b_.steps_per_turn;
     }
-    if (!rows_.segment_offsets.empty()) {
-      b_.steps_per_turn = steps_ / std::ssize(rows_.segment_offsets);
+    if (segments() > 0) {
+      b_.steps_per_turn = steps_ / segments();
       b_.prefetches_rows = false;
+      b_.prefetches_lanes &= lanes_.segment_offsets.empty();
     }
   }
 };

@@ -29,6 +29,7 @@ struct WordLoads {
   static constexpr int kLaneBytes = kWordBytes;
   static constexpr bool kPacksWords = false;  // With several elements of the rows.
   static constexpr int kStepsPerLoad = 1;     // How many steps the same memory of the lanes serves.
+  static constexpr bool kIsPlain = false;     // f32 throughout, and not spread.
   static constexpr int kRowStepBytes =
       kWordBytes * (kSpread == Spread::one ? 1 : (kSpread == Spread::quad ? 4 : kLanes));
 
@@ -124,7 +125,21 @@ class Strip {
 
   // For a tile whose rows are whole and in one piece, with nothing to prefetch.
   HWY_INLINE void multiply_at_once(const Tile& tile) {
-    take_steps(0, tile.steps * row_step_);
+    take_steps<false>(0, tile.steps * row_step_);
+    store_sums<Math>(tile, first_, sums_);
+  }
+
+  // For a tile with segments, whose turns are too short to bear any other work.
+  HWY_INLINE void multiply_segments(const Tile& tile) {
+    const int64_t end = tile.steps * row_step_, turn = tile.steps_per_turn * row_step_;
+    const bool of_lanes = tile.lane_offsets != nullptr;
+    const int64_t* offset = of_lanes ? tile.lane_offsets : tile.segment_offsets;
+    const std::byte* const origin = lanes_;
+    for (int64_t done = 0; done < end; done += turn, ++offset) {
+      if (of_lanes) lanes_ = origin + *offset;
+      const int64_t at = of_lanes ? done : *offset;
+      take_steps<false>(at, at + turn);
+    }
     store_sums<Math>(tile, first_, sums_);
   }
 
@@ -139,6 +154,7 @@ class Strip {
       tile.next_rows.take_turn();
       tile.next_lanes.take_turn();
       if (kSingle && run_starts && done == next_run) {
+        for (; !*run_starts; run_starts += kTileRows) lanes_ += tile.steps_per_run * lane_step_;
         const int64_t shift = tile.run_shift + first_ * tile.row_stride - done;
         HWY_UNROLL(6)
         for (int r = 0; r < kRows; ++r) rows_[r] = run_starts[r] + shift;
@@ -177,7 +193,9 @@ class Strip {
     if constexpr (kPart + 1 < Math::kParts) take_step<kPart + 1>(step, load_row);
   }
 
-  // From `at` to `stop`, which count bytes of the rows.
+  // From `at` to `stop`, which count bytes of the rows. Short sums would mostly prefetch past their
+  // lanes, where an untouched page costs a walk of the page tables each time.
+  template <bool kPrefetches = true>
   HWY_INLINE void take_steps(int64_t at, int64_t stop) {
     HWY_UNROLL(1)
     do {
@@ -186,7 +204,8 @@ class Strip {
         take_step(step, [&](int r) HWY_ATTR { return Math::load_row(rows_[r] + at); });
       }
       // A tile that is one line wide skips the rest of its panel, which L1 is slow to foresee.
-      if constexpr (kSingle && kRows == kTileRows && kVectors * kLanes == 16 && kTileVectors == 2)
+      if constexpr (kPrefetches && kSingle && kRows == kTileRows && kVectors * kLanes == 16 &&
+                    kTileVectors == 2)
         __builtin_prefetch(lanes_ + 8 * lane_step_);
       lanes_ += lane_step_;
     } while (at < stop);
@@ -216,7 +235,18 @@ HWY_NOINLINE void multiply_plain_strips(const Tile& HWY_RESTRICT tile) {
 }
 
 template <class Math, int kRows, int kVectors>
+HWY_NOINLINE void multiply_segmented_strips(const Tile& HWY_RESTRICT tile) {
+  for (int64_t strip = 0; strip < tile.strips; ++strip)
+    Strip<Math, kRows, kVectors>(tile, strip * kTileRows).multiply_segments(tile);
+}
+
+template <class Math, int kRows, int kVectors>
 void multiply_tile(Tile& tile) {
+  if constexpr (Math::kIsPlain) {
+    constexpr int64_t kShortTurn = 12;
+    if (tile.lane_offsets || (tile.segment_offsets && tile.steps_per_turn <= kShortTurn))
+      return multiply_segmented_strips<Math, kRows, kVectors>(tile);
+  }
   if constexpr (kRows == kTileRows && Math::spread == Spread::one &&
                 Math::kLaneBytes == kWordBytes) {
     if (tile.strips > 1 && tile.steps > 0 && !tile.run_starts && !tile.segment_offsets &&

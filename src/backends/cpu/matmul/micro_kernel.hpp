@@ -60,9 +60,11 @@ struct Tile {
   int64_t sum_stride;
   const float* addend;  // May be null, or the sums.
   int64_t addend_stride;
-  int64_t steps_per_turn;                    // Of the prefetchers.
-  const int64_t* segment_offsets = nullptr;  // If given, where in the rows each turn starts.
+  int64_t steps_per_turn;  // Of the prefetchers.
+  // If given, where in the rows, or in the lanes, each turn starts.
+  const int64_t *segment_offsets = nullptr, *lane_offsets = nullptr;
   // If given, the depth comes in runs of whole turns, and this has kTileRows addresses for each.
+  // A run whose first is null is skipped, and is not counted in `steps`.
   const std::byte* const* run_starts = nullptr;
   int64_t steps_per_run = 0;
   int64_t run_shift = 0;  // In bytes, added to each of those.

@@ -43,10 +43,10 @@ class Reader {
   struct LocatedRuns {
     // From a block's first index on, this many have all their runs equally far apart, in bytes.
     int64_t even_indices = 0, stride = 0;
-    int64_t begin = 0, end = 0;  // The runs outside these are zero for all the block's indices.
+    int64_t count = 0;  // Of the runs that are not skipped.
   };
   // For a factor with a `run_depth`: the address of each run of a block of at most kTileRows
-  // indices, with kTileRows entries for each run.
+  // indices, with kTileRows entries for each run. Its first is null if all of them would be zeros.
   virtual LocatedRuns locate_runs(const Source& /*source*/, const Block& /*block*/,
                                   const std::byte** /*starts*/) const {
     return {};
@@ -64,7 +64,8 @@ struct Factor {
   AxisSet reader_axes = 0;  // Batch axes on which it varies, whatever the strides of `memory`.
   bool has_matrix_strides = true;  // If not, only the batch strides of `memory` mean anything.
   // If not empty, the depth is this many equal segments, which start at these offsets in bytes.
-  // Such a factor has the type of the arithmetic, and is read in place as the rows.
+  // Such a factor has the type of the arithmetic, and is read in place: as the rows if it runs
+  // along the depth, and otherwise as the lanes, in whole vectors.
   Dims segment_offsets;
   // If not 0, the depth is runs of this many consecutive elements, which the reader can locate.
   int64_t run_depth = 0;

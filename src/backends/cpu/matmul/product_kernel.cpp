@@ -86,7 +86,6 @@ class ProductKernel final : public Kernel {
     int64_t words;
     int64_t tail_start;  // From here on, the lanes are `tail`, and the tiles are plain ones.
     Lanes tail;
-    int64_t skipped_steps = 0;  // Where the current strip has only padding.
   };
 
   // A Tile's, at the first lane of a strip.
@@ -103,7 +102,8 @@ class ProductKernel final : public Kernel {
     lane_bytes_ = halves ? 2 : kWordBytes;
     tail_kernels_ = narrow ? &real_kernels(isa, Arithmetic::f32, b_.spread) : &kernels_;
     // Tiles read whole vectors, which a plain matrix may not have.
-    tail_unit_ = lanes_.factor().panel_stride != 0 ? 1 : 1 << vector_shift_;
+    const Factor& lanes = lanes_.factor();
+    tail_unit_ = lanes.panel_stride != 0 || !lanes.segment_offsets.empty() ? 1 : 1 << vector_shift_;
     copies_tail_ = b_.lanes.supply == Supply::in_place && b_.spread_words == 1 &&
                    b_.lanes.indices % tail_unit_ != 0;
     if (b_.rows.supply == Supply::by_block) {
@@ -347,14 +347,17 @@ class ProductKernel final : public Kernel {
 
   void multiply_block(Place& place, const Block& block, Tile& tile, const Frame& frame) const {
     const Band& item = place.band;
-    ReadyLanes lanes = prepare_lanes(place, block, frame);
+    const ReadyLanes lanes = prepare_lanes(place, block, frame);
     const bool last = block.depth + block.depths == depth_;
     tile.steps = rows_.steps_of(block.depths);
     tile.ragged_bytes = b_.rows.supply == Supply::in_place ? rows_.ragged_bytes(block.depths) : 0;
     tile.steps_per_turn = b_.steps_per_turn;
     if (const Dims& offsets = rows_.factor().segment_offsets; !offsets.empty())
       tile.segment_offsets = offsets.data();
+    if (const Dims& offsets = lanes_.factor().segment_offsets; !offsets.empty())
+      tile.lane_offsets = offsets.data();
     const std::byte* run_starts[kMostBlockRuns * kTileRows];
+    tile.run_starts = b_.run_steps > 0 ? run_starts : nullptr;
     tile.steps_per_run = b_.run_steps;
     tile.row_step = b_.row_step;
     const int64_t strip_steps = b_.prefetches_rows || b_.prefetches_lanes
@@ -392,10 +395,8 @@ class ProductKernel final : public Kernel {
         } else if (r + strip.indices > even_end) {
           const auto runs = rows_.factor().reader->locate_runs(place.rows, strip, run_starts);
           located = r, even_end = r + runs.even_indices;
-          tile.run_starts = run_starts + runs.begin * kTileRows;
           tile.rows = run_starts[0], tile.row_stride = runs.stride;
-          tile.steps = (runs.end - runs.begin) * b_.run_steps;
-          lanes.skipped_steps = runs.begin * b_.run_steps;
+          tile.steps = runs.count * b_.run_steps;
         }
         tile.run_shift = (r - located) * tile.row_stride;
         tile.row_count = strip.indices;
@@ -430,7 +431,7 @@ class ProductKernel final : public Kernel {
     for (int64_t lane = 0; lane < ready.words; lane += b_.tile_lanes) {
       const bool in_tail = lane >= ready.tail_start;
       const Lanes& lanes = in_tail ? ready.tail : ready.lanes;
-      tile.lanes = lanes.data + ready.skipped_steps * lanes.step;
+      tile.lanes = lanes.data;
       if (!in_tail)
         tile.lanes += lane / kPanelLanes * lanes.panel_stride + lane % kPanelLanes * lane_bytes_;
       tile.lane_step = lanes.step;

@@ -21,6 +21,27 @@ constexpr int64_t kLeastGroupOutputs = 4, kLeastChannelsLastOutputs = 16;
 constexpr int64_t kPixelsThatRepayPacking = 600;
 constexpr int64_t kLeastTileInputs = 16;  // Fewer channels leave the tiles of AMX mostly empty.
 
+// On a very small image, the outer taps of a kernel may meet nothing but padding.
+Expr without_idle_taps(Expr conv) {
+  Conv op = *conv.node().as<Conv>();
+  if (op.direction != Conv::Direction::forward) return conv;
+  Expr weights = conv.arg(1);
+  const Dims kernel = kernel_of(weights);
+  const windows::Geometry geometry =
+      windows::geometry_of(op.window, kernel, conv.arg(0).shape(), conv.shape());
+  for (size_t i = 0; i < kernel.size(); ++i) {
+    const windows::Axis& axis = geometry[windows::kAxes - kernel.size() + i];
+    const int64_t begin = axis.taps_of(axis.outputs - 1).begin, end = axis.taps_of(0).end;
+    if (begin >= end || end - begin == axis.kernel || begin * axis.dilation > axis.pad_begin)
+      continue;
+    weights = slice(weights, 2 + static_cast<int>(i), begin, end - begin);
+    op.window.pads_begin[i] -= begin * axis.dilation;
+    op.window.pads_end[i] -= (axis.kernel - end) * axis.dilation;
+  }
+  return weights == conv.arg(1) ? conv
+                                : make(op, {conv.arg(0), weights}, conv.dtype(), conv.shape());
+}
+
 class Rewrite {
  public:
   Rewrite(Expr conv, Facts& facts) : conv_(conv), op_(*conv.node().as<Conv>()), facts_(facts) {
@@ -45,7 +66,10 @@ class Rewrite {
     const bool on_amx = inputs >= kLeastTileInputs && w_.codes.dtype() == DType::bf16 &&
                         !of_weights && std::ranges::max(op_.window.strides) == 1 &&
                         element_count(kernel_of(conv_.arg(1))) > 1 && matrix_unit_of(options.isa);
-    if (on_amx || (narrow && bits_of(w_.codes.dtype()) > 8)) return on_library();
+    const bool shifts_planes = !of_weights && !in_parts && !depthwise && !on_amx &&
+                               x_.codes == conv_.arg(0) && w_.codes == conv_.arg(1) &&
+                               suits_shifted_planes(conv_, op_.channels_last, narrow);
+    if (on_amx || (narrow && !shifts_planes && bits_of(w_.codes.dtype()) > 8)) return on_library();
     if (of_weights) {
       if (narrow || depthwise) return on_library();
       if (!gradient_suits_library(options.isa)) return weight_gradient_as_product(conv_);
@@ -62,6 +86,8 @@ class Rewrite {
     op_.kernel = kernel_of(conv_.arg(1));
     drop_awkward_quantisation(adjoint, depthwise);
     if (adjoint) make_forward();
+    if (shifts_planes)
+      return with_type(on_shifted_planes(op_, x_.codes, w_.codes, conv_.shape()), conv_.dtype());
     const bool overlaps = element_count(op_.kernel) > 1, constant = facts_.is_constant(w_.codes);
     const bool wide = outputs >= kLeastChannelsLastOutputs;
     // Turning weights round on each run is several times quicker into the channels-last order.
@@ -74,9 +100,11 @@ class Rewrite {
         !constant && overlaps && wide && bits_of(w_.codes.dtype()) >= 8 &&
         (reorders || pixels() >= kPixelsThatRepayPacking || has_costly_lines(outputs));
     turns_image_ = overlaps && (op_.channels_last || (constant && wide) || packs_each_run_);
+    const bool in_segments =
+        turns_image_ && can_take_segments() && (has_few_channels() || has_few_outputs(options.isa));
     const Expr sum = depthwise          ? as_depthwise()
                      : suits_winograd() ? as_winograd()
-                     : suits_segments() ? as_segments()
+                     : in_segments      ? as_segments()
                                         : as_product();
     const Expr scale = cast(x_.scale, DType::f32) * by_channel(cast(w_.scale, DType::f32));
     return with_type(sum * scale, conv_.dtype());
@@ -176,13 +204,15 @@ class Rewrite {
   // The transformed weights are larger, which only enough pixels and channels repay. It takes many
   // more to repay transforming them on each run.
   bool suits_winograd() {
-    constexpr int64_t kLeastChannels = 32;
-    const int64_t least_pixels = facts_.is_constant(w_.codes) ? 36 : 200;
+    constexpr int64_t kLeastChannels = 16;
+    const int64_t channels = std::min(w_.codes.extent(0), w_.codes.extent(1));
+    const int64_t least_pixels = channels < 2 * kLeastChannels  ? 1500
+                                 : facts_.is_constant(w_.codes) ? 36
+                                                                : 200;
     const Dims ones = {1, 1};
-    const int64_t inputs = w_.codes.extent(1), outputs = w_.codes.extent(0);
     return op_.kernel == Dims{3, 3} && op_.window.strides == ones && op_.window.dilations == ones &&
            op_.groups == 1 && x_.codes.dtype() == DType::f32 && w_.codes.dtype() == DType::f32 &&
-           std::min(inputs, outputs) >= kLeastChannels && pixels() >= least_pixels;
+           channels >= kLeastChannels && pixels() >= least_pixels;
   }
 
   Expr as_winograd() {
@@ -197,16 +227,28 @@ class Rewrite {
     return make(op_, {x_.codes, points}, DType::f32, conv_.shape());
   }
 
-  // With few channels, copying the windows out would take longer than multiplying them.
-  bool suits_segments() const {
-    constexpr int64_t kMostChannels = 8, kLeastWidth = 18, kMostDepth = 1024, kLeastSegment = 6;
-    const int64_t channels = x_.codes.extent(1);
+  bool can_take_segments() const {
+    constexpr int64_t kLeastWidth = 18;
     // The zeros between groups would turn another group's infinity into NaN.
-    return turns_image_ && (op_.groups == 1 || op_.product.in_integers) &&
-           channels <= kMostChannels && op_.window.dilations.back() == 1 &&
-           conv_.extent(-1) >= kLeastWidth && channels * op_.kernel.back() >= kLeastSegment &&
-           channels * element_count(op_.kernel) <= kMostDepth &&
-           std::ranges::min(op_.window.pads_begin) >= 0;
+    return (op_.groups == 1 || op_.product.in_integers) && op_.window.dilations.back() == 1 &&
+           conv_.extent(-1) >= kLeastWidth && std::ranges::min(op_.window.pads_begin) >= 0;
+  }
+
+  // Copying the windows out would then take longer than multiplying them.
+  bool has_few_channels() const {
+    constexpr int64_t kMostChannels = 8, kMostDepth = 1024, kLeastSegment = 3;
+    const int64_t channels = x_.codes.extent(1);
+    return channels <= kMostChannels && channels * op_.kernel.back() >= kLeastSegment &&
+           channels * element_count(op_.kernel) <= kMostDepth;
+  }
+
+  // They would leave most of a vector empty, unless it runs along the segments.
+  bool has_few_outputs(Isa isa) const {
+    constexpr int64_t kMostDepth = 8192, kLeastSegment = 48;
+    const int64_t lanes = matmul::registers_of(isa).vector_lanes, channels = x_.codes.extent(1);
+    const int64_t segment = channels * op_.kernel.back(), taps = element_count(op_.kernel);
+    return 2 * conv_.extent(1) <= lanes && !op_.product.in_integers && taps > 1 &&
+           segment >= kLeastSegment && segment % lanes == 0 && channels * taps <= kMostDepth;
   }
 
   // The taps along the width, with their channels, are a segment of the depth. Integers fill its
@@ -308,7 +350,9 @@ class Rewrite {
 }  // namespace
 
 Expr specialised_convolution(Expr conv, Facts& facts, const Options& options) {
-  return Rewrite(conv, facts).result(options);
+  const Expr trimmed = without_idle_taps(conv);
+  facts.set_inner_axis(trimmed, facts.inner_axis(conv));
+  return Rewrite(trimmed, facts).result(options);
 }
 
 }  // namespace plait::cpu

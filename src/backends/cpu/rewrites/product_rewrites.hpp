@@ -14,6 +14,11 @@ ir::Expr specialised_convolution(ir::Expr conv, Facts& facts, const Options& opt
 // For a strided convolution's `backward_data`, unless its strides are very awkward.
 std::optional<ir::Expr> as_unstrided_adjoints(ir::Expr conv, Facts& facts, const Options& options);
 
+// For a convolution of reals or its unstrided adjoint. Narrow groups would go to oneDNN otherwise.
+bool suits_shifted_planes(ir::Expr conv, bool channels_last, bool has_narrow_groups);
+// A forward convolution of reals with no negative padding, whose `op` has its kernel. Gives f32.
+ir::Expr on_shifted_planes(ir::Conv op, ir::Expr image, ir::Expr weights, const Dims& result);
+
 ir::Expr weight_gradient_as_product(ir::Expr conv);
 
 // Moves constant scaling of each channel of a convolution's result into its constant weights.

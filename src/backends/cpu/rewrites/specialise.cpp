@@ -33,11 +33,18 @@ std::vector<bool> find_pixel_feeders(const ir::Graph& graph) {
   return feeds;
 }
 
+// An image of one channel lies both ways, but its strides say which way the caller means.
+bool is_one_channel_last(Expr image) {
+  const auto* input = image.node().as<ir::Input>();
+  return input && image.extent(1) == 1 && image.graph().inputs[input->index].strides[1] == 1;
+}
+
 // Images keep the layout that they come in, except that a chain with constant weights changes to
 // channels-last. Weights that may change are read as stored, which usually suits planar images.
 bool wants_channels_last(Expr x, bool feeds_pixels, Facts& facts) {
   constexpr int64_t kLeastChannels = 16;
-  return facts.inner_axis(x.arg(0)) == 1 ||
+  const bool widens = x.node().as<ir::Conv>() && x.extent(1) > 1;
+  return facts.inner_axis(x.arg(0)) == 1 || (widens && is_one_channel_last(x.arg(0))) ||
          (x.node().as<ir::Conv>() && feeds_pixels && facts.is_constant(x.arg(1)) &&
           x.extent(1) >= kLeastChannels);
 }
@@ -116,6 +123,7 @@ Dims window_order(const ir::Graph& graph, NodeId id, int index) {
   if (on_library && index == (conv->direction == ir::Conv::Direction::backward_weights ? -1 : 1)) {
     channels_last = false;
   }
+  if (conv && conv->shifts_planes) return index == 0 ? identity_order(node.rank()) : Dims{};
   if (!on_library) {
     if (conv && conv->direction == ir::Conv::Direction::backward_weights && index != 0) return {};
     // Overlapping windows read each pixel several times, which repays turning the image round.

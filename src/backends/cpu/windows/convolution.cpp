@@ -84,9 +84,44 @@ matmul::Factor segments_factor(Operand image, const ir::Conv& op, const Geometry
   return {.memory = std::move(windows), .segment_offsets = std::move(offsets)};
 }
 
+// The pixels of a line are the lanes, in place. Each segment of the depth starts at a shift of
+// them.
+matmul::Factor shifted_planes_factor(Operand image, const ir::Conv& op, const Geometry& geometry,
+                                     int outer_axes) {
+  const int64_t phases = element_count(op.window.strides), plane = image.strides[1];
+  const int64_t channels = image.shape[1] / phases / op.groups;
+  Dims offsets = {0};
+  const auto repeat = [&](int64_t count, const auto& shift_of) {
+    Dims longer;
+    for (const int64_t offset : offsets) {
+      for (int64_t i = 0; i < count; ++i)
+        longer.push_back(offset + shift_of(i) * int64_t{sizeof(float)});
+    }
+    offsets = std::move(longer);
+  };
+  if (!op.taps_outermost)
+    repeat(channels, [&](int64_t channel) { return channel * phases * plane; });
+  for (int64_t i = 0, inner_phases = phases; i < (op.taps_outermost ? kAxes : kWidth); ++i) {
+    const Axis& axis = geometry[i];
+    inner_phases /= axis.stride;
+    repeat(axis.kernel, [&](int64_t tap) {
+      const int64_t at = tap * axis.dilation;
+      return at % axis.stride * inner_phases * plane + at / axis.stride * image.strides[2 + i];
+    });
+  }
+  for (int i = 0; i < kAxes; ++i) image.shape[2 + i] = geometry[i].outputs;
+  Operand lines = as_matrices(std::move(image), outer_axes, op.groups);
+  lines.shape.back() = channels * element_count(op.kernel);
+  lines.strides.back() = op.taps_outermost ? phases * plane : geometry[kWidth].dilation;
+  lines.strides.end()[-2] = 1;
+  return {
+      .memory = std::move(lines), .runs_along_depth = false, .segment_offsets = std::move(offsets)};
+}
+
 matmul::Factor windows_factor(const Operand& image, const ir::Conv& op, const Geometry& geometry,
                               const Operand& output, int outer_axes, Isa isa) {
   if (has_segments(op)) return segments_factor(image, op, geometry);
+  if (op.shifts_planes) return shifted_planes_factor(image, op, geometry, outer_axes);
   if (pointwise_outer_axes(image, geometry).value_or(kPixelAxes) <= outer_axes) {
     return matmul::stored_factor(as_matrices(at_windows(image, geometry), outer_axes, op.groups));
   }
@@ -125,6 +160,9 @@ matmul::Product product_of_convolution(const KernelRequest& request) {
   const bool by_lines = image.strides[1] == 1 && image.shape[1] < kFewChannels &&
                         geometry[kWidth].outputs >= kLongLine;
   int outer_axes = has_segments(op) ? kPixelAxes - 1 : pointwise == 1 || by_lines ? pointwise : 0;
+  // Lines that are as long as the image's rows lie end to end.
+  if (op.shifts_planes)
+    outer_axes = kPixelAxes - 1 - (geometry[kWidth].outputs == image.shape.back());
   for (Operand* operand : like_output) {
     *operand = with_three_axes(*operand);
     outer_axes = std::max(outer_axes, count_outer_axes(*operand));

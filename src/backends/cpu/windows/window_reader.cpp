@@ -3,6 +3,8 @@
 #include <cstring>
 #include <span>
 
+#include "backends/cpu/matmul/blocking.hpp"
+
 namespace plait::cpu::windows {
 namespace {
 
@@ -72,6 +74,14 @@ WindowReader::WindowReader(const Operand& image, const ir::Conv& op, const Geome
   for (int64_t tap = 0; tap < geometry[kWidth].kernel; ++tap) {
     outputs_of_tap_.push_back(geometry[kWidth].outputs_of(tap));
   }
+  const auto& [depth, height, width] = geometry;
+  for (int64_t tap = 0; along_depth_ && tap < taps_; ++tap) {
+    const int64_t row = tap / width.kernel;
+    const int64_t d = row / height.kernel, h = row % height.kernel, w = tap % width.kernel;
+    const int64_t offset = d * depth.dilation * strides_[2] + h * height.dilation * strides_[3] +
+                           w * width.dilation * strides_[4];
+    located_taps_.push_back({d, h, w, offset * (element_bits_ / 8)});
+  }
 }
 
 int WindowReader::split_into_lines(const matmul::Source& source, const Block& block,
@@ -106,34 +116,48 @@ WindowReader::LocatedRuns WindowReader::locate_runs(const matmul::Source& source
                                                     const std::byte** starts) const {
   Line lines[matmul::kTileRows];
   const int count = split_into_lines(source, block, lines);
-  const Axis& width = geometry_[kWidth];
-  const std::byte* image = source.buffers[buffer_] + source.offset * element_bits_ / 8;
+  const auto& [depth, height, width] = geometry_;
+  const std::byte* image = source.buffers[buffer_];
   const int64_t bytes = element_bits_ / 8, step = width.stride * strides_[4] * bytes;
-  const int64_t first = block.depth == 0 ? 0 : block.depth / channels_;
-  int64_t tap_w = 0, tap_h = 0, tap_d = 0;
-  if (first > 0) {
-    tap_w = first % width.kernel, tap_h = first / width.kernel % geometry_[1].kernel;
-    tap_d = first / width.kernel / geometry_[1].kernel;
-  }
+  const std::span<const Tap> taps =
+      block.depths == taps_ * channels_
+          ? std::span(located_taps_)
+          : std::span(located_taps_).subspan(block.depth / channels_, block.depths / channels_);
+  static_assert(matmul::kMostBlockRuns <= 64);
+  uint64_t busy = pad_value_ != 0 ? ~uint64_t{0} : 0;
   bool is_even = count == 1 && interior_.contains(lines[0].columns.begin);
-  Range busy;
-  for (int64_t run = 0; run * channels_ < block.depths; ++run, starts += matmul::kTileRows) {
-    for (const Line& line : std::span(lines, count)) {
-      const std::optional<int64_t> row = row_offset(line, tap_d, tap_h);
-      is_even &= row.has_value();
-      const Range inside = row ? outputs_of_tap_[tap_w] : Range{};
-      if (row || pad_value_ != 0) busy = {busy.size() == 0 ? run : busy.begin, run + 1};
-      const int64_t origin = (row.value_or(0) + width.input_at(0, tap_w) * strides_[4]) * bytes;
-      for (int64_t column = line.columns.begin; column < line.columns.end; ++column) {
-        starts[line.position + column - line.columns.begin] =
-            inside.contains(column) ? image + (origin + column * step) : padding_.data();
+  for (const Line& line : std::span(lines, count)) {
+    const Range planes = depth.taps_of(line.d), rows = height.taps_of(line.h);
+    const bool has_all_rows = planes.size() == depth.kernel && rows.size() == height.kernel;
+    is_even &= has_all_rows;
+    const int64_t origin =
+        (source.offset + line.n * strides_[0] + depth.input_at(line.d, 0) * strides_[2] +
+         height.input_at(line.h, 0) * strides_[3] + width.input_at(0, 0) * strides_[4]) *
+        bytes;
+    for (int64_t column = line.columns.begin; column < line.columns.end; ++column) {
+      const std::byte** start = starts + line.position + column - line.columns.begin;
+      const int64_t corner = origin + column * step;
+      if (has_all_rows && interior_.contains(column)) {
+        for (size_t run = 0; run < taps.size(); ++run)
+          start[run * matmul::kTileRows] = image + (corner + taps[run].bytes);
+        busy = ~uint64_t{0};
+        continue;
+      }
+      const Range columns = width.taps_of(column);
+      for (size_t run = 0; run < taps.size(); ++run) {
+        const Tap& tap = taps[run];
+        const bool inside =
+            rows.contains(tap.h) && columns.contains(tap.w) && planes.contains(tap.d);
+        start[run * matmul::kTileRows] = inside ? image + (corner + tap.bytes) : padding_.data();
+        busy |= uint64_t{inside} << run;
       }
     }
-    if (++tap_w < width.kernel) continue;
-    tap_w = 0;
-    if (++tap_h == geometry_[1].kernel) tap_h = 0, ++tap_d;
   }
-  return {is_even ? interior_.end - lines[0].columns.begin : 0, step, busy.begin, busy.end};
+  int64_t busy_runs = std::ssize(taps);
+  for (size_t run = 0; busy != ~uint64_t{0} && run < taps.size(); ++run) {
+    if (!(busy >> run & 1)) starts[run * matmul::kTileRows] = nullptr, --busy_runs;
+  }
+  return {is_even ? interior_.end - lines[0].columns.begin : 0, step, busy_runs};
 }
 
 // Fills the line's rows of the block for one row of taps.

@@ -28,6 +28,10 @@ class WindowReader final : public matmul::Reader {
  private:
   struct Line;
   struct Job;
+  struct Tap {
+    int64_t d, h, w;
+    int64_t bytes;  // From a window's first.
+  };
 
   int split_into_lines(const matmul::Source& source, const matmul::Block& block, Line* lines) const;
   std::optional<int64_t> row_offset(const Line& line, int64_t tap_d, int64_t tap_h) const;
@@ -42,6 +46,7 @@ class WindowReader final : public matmul::Reader {
   bool taps_outermost_, along_depth_;
   bool rows_are_contiguous_;  // The taps along the width, with their channels, lie end to end.
   std::vector<Range> outputs_of_tap_;  // Along the width.
+  std::vector<Tap> located_taps_;      // If the channels are runs.
   Range interior_;
   int64_t element_bits_;
   std::vector<std::byte> padding_;  // The channels of a pixel outside the image.
