@@ -328,6 +328,9 @@ TEST_CASE("a stream that is held up does not hold up the plan on another", "[gpu
 
 TEST_CASE("a plan may be destroyed while its work is queued, or during a capture",
           "[gpu][unsanitized]") {
+  // These leave plans of cuDNN in the cache, some with code of their own.
+  check_cases(12, &window_case);
+  compile_for_gpu(attention_graph({4, 8, 4, 1024, 128}, 1024, DType::bf16, causal));
   ir::Graph graph = branching_graph();
   const std::vector<float> weights(32, 0.5F);
   add_output(Expr(graph, graph.results[0]) *

@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 
+#include "backends/cuda/driver/gpu.hpp"
 #include "base/error.hpp"
 
 namespace plait::cuda::cudnn {
@@ -66,7 +67,10 @@ Session::Session() { check(cudnnCreate(&handle), ErrorKind::runtime); }
 Descriptor::Descriptor(cudnnBackendDescriptorType_t type) {
   cudnnBackendDescriptor_t raw = nullptr;
   check(cudnnBackendCreateDescriptor(type, &raw));
-  raw_.reset(raw, cudnnBackendDestroyDescriptor);
+  raw_.reset(raw, [](cudnnBackendDescriptor_t descriptor) {
+    const OutsideCapture relaxed;  // A plan may unload the code that it has compiled.
+    cudnnBackendDestroyDescriptor(descriptor);
+  });
 }
 
 Descriptor& Descriptor::set(Attribute name, cudnnBackendAttributeType_t type, int64_t count,
