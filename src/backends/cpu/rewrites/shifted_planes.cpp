@@ -73,7 +73,7 @@ bool suits_shifted_planes(Expr conv, bool channels_last, bool has_narrow_groups)
            (has_narrow_groups || outputs <= 4 || (inputs == 1 && op.groups > 1));
   if (!channels_last) return inputs <= 8 || outputs <= 12;
   if (op.groups == 1) return inputs <= 16 && outputs < 8;
-  return inputs <= 4 || (has_narrow_groups && outputs < 8);
+  return (inputs <= 4 && outputs <= 16) || (has_narrow_groups && outputs < 8);
 }
 
 Expr on_shifted_planes(Conv op, Expr image, Expr weights, const Dims& result) {
