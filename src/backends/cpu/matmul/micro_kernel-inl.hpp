@@ -29,7 +29,6 @@ struct WordLoads {
   static constexpr int kLaneBytes = kWordBytes;
   static constexpr bool kPacksWords = false;  // With several elements of the rows.
   static constexpr int kStepsPerLoad = 1;     // How many steps the same memory of the lanes serves.
-  static constexpr bool kIsPlain = false;     // f32 throughout, and not spread.
   static constexpr int kRowStepBytes =
       kWordBytes * (kSpread == Spread::one ? 1 : (kSpread == Spread::quad ? 4 : kLanes));
 
@@ -242,7 +241,9 @@ HWY_NOINLINE void multiply_segmented_strips(const Tile& HWY_RESTRICT tile) {
 
 template <class Math, int kRows, int kVectors>
 void multiply_tile(Tile& tile) {
-  if constexpr (Math::kIsPlain) {
+  constexpr bool kIsPlainF32 = Math::spread == Spread::one && Math::kLaneBytes == kWordBytes &&
+                               !Math::kPacksWords && Math::kStepsPerLoad == 1;
+  if constexpr (kIsPlainF32) {
     constexpr int64_t kShortTurn = 12;
     if (tile.lane_offsets || (tile.segment_offsets && tile.steps_per_turn <= kShortTurn))
       return multiply_segmented_strips<Math, kRows, kVectors>(tile);

@@ -21,10 +21,6 @@ struct Singles : WordLoads<kSpread> {
   static HWY_INLINE Words finish(Sum sum) { return sum; }
 };
 
-struct Plain : Singles<Spread::one> {
-  static constexpr bool kIsPlain = true;
-};
-
 using Halves = hn::Repartition<hwy::bfloat16_t, DF>;
 
 HWY_INLINE Words half_of_pairs(Words pairs, bool odd) {
@@ -87,10 +83,7 @@ const MicroKernels& target_real_kernels(Arithmetic arithmetic, Spread spread) {
     case Arithmetic::bf16_rows:
       return kernels_of<HalfRows<DType::bf16>>();
     default:
-      if (spread == Spread::one) return kernels_of<Plain>();
-      return spread == Spread::quad || kLanes == 4
-                 ? kernels_of<Singles<Spread::quad>>()
-                 : kernels_of<Singles<kLanes == 4 ? Spread::quad : Spread::vector>>();
+      return kernels_of<Singles>(spread);
   }
 }
 
