@@ -47,7 +47,8 @@ TEST_CASE("the variances of a large or channels-last image go block by block, an
     int64_t groups;
   };
   const auto [kind, shape, channels_last, groups] = GENERATE(
-      Case{"GroupNorm", {1, 51, 39, 269}, true, 3}, Case{"GroupNorm", {2, 24, 20, 30}, true, 2}, Case{"GroupNorm", {1, 6, 175, 1000}, false, 1},
+      Case{"GroupNorm", {1, 51, 39, 269}, true, 3}, Case{"GroupNorm", {2, 24, 20, 30}, true, 2},
+      Case{"GroupNorm", {1, 6, 175, 1000}, false, 1},
       Case{"BatchNormForwardTraining", {6, 40, 47, 47}, true, 0});
   CAPTURE(kind, shape);
   const ir::Graph graph = norm_of_image(kind, shape, channels_last,

@@ -134,7 +134,11 @@ class ConvolutionKernel final : public Kernel {
       stored[i] = layout_of(tensors_[i].operand, i == roles.w ? op.groups : 1);
     }
     const Dims &w = tensors_[roles.w].operand.shape, &y = tensors_[roles.y].operand.shape;
-    const double products = 1.0 * element_count(y) * element_count(w) / w[0];
+    // A narrow group takes as long as one that fills a vector.
+    constexpr int64_t kVectorLanes = 16;
+    const int64_t outputs = std::max<int64_t>(w[0] / op.groups, 1);
+    const double products = 1.0 * element_count(y) * element_count(w) / w[0] *
+                            round_up(outputs, kVectorLanes) / outputs;
     nthr_ = products < kLeastParallelProducts ? 1 : matmul::machine_of(request).nthr;
     if (const auto& epilogue = std::get<Call>(step.work).epilogue)
       post_ops_ = *post_ops_of(*epilogue, tensors_[2].operand);

@@ -43,8 +43,8 @@ class StencilKernel final : public Kernel, StencilCut {
     constexpr int64_t kBeyondL2 = 1 << 18;
     const int64_t elements = element_count(first.shape);
     // Some processors keep up by themselves, while the image takes a quarter of their last cache.
-    const bool needs_help = elements >= kBeyondL2 && !(hardware_follows_streams() &&
-                                                       fits_last_level_cache(16 * elements));
+    const bool needs_help = elements >= kBeyondL2 &&
+                            !(hardware_follows_streams() && fits_last_level_cache(16 * elements));
     streams_image_ = in_place_ && (by_planes || channel_block >= output.shape[1]) && needs_help;
     const DType image = in_place_ ? first.dtype : DType::f32;
     run_line_ = backward    ? backward_line_of(stencil, isa)
