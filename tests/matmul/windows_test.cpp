@@ -143,6 +143,17 @@ TEST_CASE("the adjoint of a strided convolution is a few unstrided ones") {
   }
 }
 
+TEST_CASE("the strided adjoint of narrow planar groups is not left to reference code") {
+  Sliding s(4, 4, 15, 3, 2);
+  s.groups = 8;
+  s.x[1] *= s.groups, s.y[1] *= s.groups, s.w[0] *= s.groups;
+  ir::Graph graph;
+  const Expr dy = add_input(graph, s.y);
+  add_output(s.convolve(Direction::backward_data, dy, add_input(graph, s.w)));
+  const Plan plan = check_against_reference(graph, 2e-5);
+  if (available_isas().back() >= Isa::avx2) CHECK(!runs_kernel(plan, "oneDNN ref"));
+}
+
 TEST_CASE("the gradient of few weights is summed in parts, and that of an empty batch is zero") {
   Sliding s = GENERATE(Sliding(5, 7, 30, 3), Sliding(20, 50, 64, 3, 2), Sliding(70, 9, 32, 1));
   s.x[0] = s.y[0] = GENERATE(0, 2);

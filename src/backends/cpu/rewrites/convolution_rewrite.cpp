@@ -69,7 +69,8 @@ class Rewrite {
     const bool shifts_planes = !of_weights && !in_parts && !depthwise && !on_amx &&
                                x_.codes == conv_.arg(0) && w_.codes == conv_.arg(1) &&
                                suits_shifted_planes(conv_, op_.channels_last, narrow);
-    if (on_amx || (narrow && !shifts_planes && bits_of(w_.codes.dtype()) > 8)) return on_library();
+    if (on_amx || (narrow && !in_parts && !shifts_planes && bits_of(w_.codes.dtype()) > 8))
+      return on_library();
     if (of_weights) {
       if (narrow || depthwise) return on_library();
       if (!gradient_suits_library(options.isa)) return weight_gradient_as_product(conv_);
@@ -80,7 +81,10 @@ class Rewrite {
     if (in_parts) {
       const std::optional<Expr> unstrided =
           narrow ? std::nullopt : as_unstrided_adjoints(conv_, facts_, options);
-      return unstrided ? *unstrided : on_library();
+      if (unstrided) return *unstrided;
+      // For planar groups that fill no block of 8 channels, oneDNN may have only reference code.
+      op_.channels_last |= narrow && (inputs % 8 != 0 || outputs % 8 != 0);
+      return on_library();
     }
 
     op_.kernel = kernel_of(conv_.arg(1));
