@@ -143,13 +143,14 @@ TEST_CASE("the adjoint of a strided convolution is a few unstrided ones") {
   }
 }
 
-TEST_CASE("the strided adjoint of narrow planar groups is not left to reference code") {
-  Sliding s(4, 4, 15, 3, 2);
+TEST_CASE("the gradients of narrow planar groups are not left to reference code") {
+  Sliding s = GENERATE(Sliding(4, 4, 15, 3, 2), Sliding(3, 2, 15, 3));
   s.groups = 8;
   s.x[1] *= s.groups, s.y[1] *= s.groups, s.w[0] *= s.groups;
   ir::Graph graph;
   const Expr dy = add_input(graph, s.y);
   add_output(s.convolve(Direction::backward_data, dy, add_input(graph, s.w)));
+  add_output(s.convolve(Direction::backward_weights, add_input(graph, s.x), dy));
   const Plan plan = check_against_reference(graph, 2e-5);
   if (available_isas().back() >= Isa::avx2) CHECK(!runs_kernel(plan, "oneDNN ref"));
 }

@@ -69,10 +69,14 @@ class Rewrite {
     const bool shifts_planes = !of_weights && !in_parts && !depthwise && !on_amx &&
                                x_.codes == conv_.arg(0) && w_.codes == conv_.arg(1) &&
                                suits_shifted_planes(conv_, op_.channels_last, narrow);
-    if (on_amx || (narrow && !in_parts && !shifts_planes && bits_of(w_.codes.dtype()) > 8))
+    if (on_amx ||
+        (narrow && !in_parts && !of_weights && !shifts_planes && bits_of(w_.codes.dtype()) > 8))
       return on_library();
     if (of_weights) {
-      if (narrow || depthwise) return on_library();
+      // For dilated groups, and for most narrow ones, oneDNN may have only reference code.
+      const bool is_dilated = std::ranges::max(op_.window.dilations) > 1;
+      if (!is_dilated && (depthwise || (narrow && op_.channels_last && outputs > 1)))
+        return on_library();
       if (!gradient_suits_library(options.isa)) return weight_gradient_as_product(conv_);
       // Plait's transpositions are faster than oneDNN's to its blocks of channels.
       op_.channels_last = true;
