@@ -3,7 +3,7 @@
 The worst ratio is printed first. With --avx2, all three are capped to that instruction set.
 Through Python, Plait allocates its results as PyTorch does, and no weights are constant.
 
-Where its memory lands can slow a process by a third. So a case that Plait loses is raced three more
+Equal code can differ by a third between races. So a case that Plait loses is raced three more
 times, in new processes, and the median of those three stands, whether it is better or worse.
 """
 

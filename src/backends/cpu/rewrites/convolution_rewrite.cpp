@@ -66,12 +66,7 @@ class Rewrite {
     const bool on_amx = inputs >= kLeastTileInputs && w_.codes.dtype() == DType::bf16 &&
                         !of_weights && std::ranges::max(op_.window.strides) == 1 &&
                         element_count(kernel_of(conv_.arg(1))) > 1 && matrix_unit_of(options.isa);
-    const bool shifts_planes = !of_weights && !in_parts && !depthwise && !on_amx &&
-                               x_.codes == conv_.arg(0) && w_.codes == conv_.arg(1) &&
-                               suits_shifted_planes(conv_, op_.channels_last, narrow);
-    if (on_amx ||
-        (narrow && !in_parts && !of_weights && !shifts_planes && bits_of(w_.codes.dtype()) > 8))
-      return on_library();
+    if (on_amx) return on_library();
     if (of_weights) {
       // For dilated groups, and for most narrow ones, oneDNN may have only reference code.
       const bool is_dilated = std::ranges::max(op_.window.dilations) > 1;
@@ -90,6 +85,9 @@ class Rewrite {
       op_.channels_last |= narrow && (inputs % 8 != 0 || outputs % 8 != 0);
       return on_library();
     }
+    const bool shifts_planes = !depthwise && x_.codes == conv_.arg(0) && w_.codes == conv_.arg(1) &&
+                               suits_shifted_planes(conv_, op_.channels_last, narrow);
+    if (narrow && !shifts_planes && bits_of(w_.codes.dtype()) > 8) return on_library();
 
     op_.kernel = kernel_of(conv_.arg(1));
     drop_awkward_quantisation(adjoint, depthwise);

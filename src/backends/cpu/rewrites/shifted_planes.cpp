@@ -27,7 +27,11 @@ Dims plane_of(const Conv& op, const Dims& x, const Dims& y) {
     plane.push_back(std::max(y[2 + axis] + overhang - shared, ceil_div(pad + x[2 + axis], stride)));
   }
   const int64_t spare = overhang + kOverread;
-  width == 0 ? plane[0] += spare : plane[width - 1] += ceil_div(spare, plane[width]);
+  if (width == 0) {
+    plane[0] += spare;
+  } else {
+    plane[width - 1] += ceil_div(spare, plane[width]);
+  }
   return plane;
 }
 

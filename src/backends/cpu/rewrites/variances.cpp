@@ -149,7 +149,6 @@ void take_variances_by_block(ir::Graph& graph) {
     if (contains(variance->axes, inner) && interleaved_elements(*variance, inner) > 1)
       in_groups.insert(variance->deviations.id());
   }
-  graph.tidy();
 }
 
 }  // namespace plait::cpu

@@ -6,6 +6,7 @@
 
 namespace plait::cpu {
 
+// The caller tidies the graph.
 void take_variances_by_block(ir::Graph& graph);
 
 }  // namespace plait::cpu
