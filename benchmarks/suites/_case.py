@@ -12,6 +12,8 @@ from torch import Tensor
 from harness import GraphBuilder
 from plait.torch._tensors import DTYPE_NAMES
 
+SHOWN_ATTRIBUTES = ("axis", "axes", "kernel", "strides", "dilations", "mode", "sizes")
+
 
 @dataclass
 class Case:
@@ -31,7 +33,7 @@ class Case:
         ]
         details = [
             f"{name} {self.attributes[name]}".replace(", ", ",")
-            for name in ("axis", "axes", "strides", "dilations", "mode")
+            for name in SHOWN_ATTRIBUTES
             if name in self.attributes and not self._is_unit_step(name)
         ]
         details += ["constant"] if self.constant_weights else []

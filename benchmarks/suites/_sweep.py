@@ -1,4 +1,4 @@
-"""The cases of the sweep, by family."""
+"""The cases of the sweep, by family. The families in this file draw little but their shapes."""
 
 import random
 from collections.abc import Callable, Iterator
@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.grad import conv2d_weight
 
+from . import _sweep_layouts, _sweep_windows
 from ._case import Case, sides, tensor
 
 aten = torch.ops.aten
@@ -263,40 +264,9 @@ def images(draw: random.Random, elements: int) -> Iterator[Case]:
             yield Case("Interpolate", resize, [x], attributes)
 
 
-def any_convolutions(draw: random.Random, elements: int) -> Iterator[Case]:
-    """With 1 to 3 axes, groups, dilation, oblong kernels, and few channels on either side."""
-    for _ in range(12):
-        axes, batch = draw.choice([1, 2, 2, 2, 3]), draw.choice([1, 1, 2, 4])
-        groups = draw.choice([1, 1, 1, 1, 2, 4, 32])
-        widths = [1, 3, 4, 8, 12, 16, 24, 40, 64, 96, 160]
-        most = max(4, min(512, elements // 100) // groups)
-        inputs, outputs = (draw.choice([w for w in widths if w <= most]) for _ in range(2))
-        side = draw.choice([[3, 4, 7, 11], [1, 2, 3, 3, 5, 7], [1, 2, 3]][axes - 1])
-        kernel = [side if axis == axes - 1 or draw.random() < 0.8 else 1 for axis in range(axes)]
-        stride, dilation = draw.choice([(1, 1), (1, 1), (2, 1), (1, draw.randint(2, 6))])
-        transposed = draw.random() < 0.25
-        pads = [dilation * ((taps - transposed) // 2) for taps in kernel]
-        pixels = elements / 8 / batch / groups / max(inputs, outputs)
-        image = tensor(batch, *sides(draw, pixels, axes), inputs * groups).movedim(-1, 1)
-        name = f"conv{'_transpose' * transposed}{axes}d"
-        function = partial(getattr(functional, name), stride=stride, padding=pads, groups=groups)
-        channels = (inputs * groups, outputs) if transposed else (outputs * groups, inputs)
-        yield Case(
-            "ConvTranspose" if transposed else "Convolution",
-            partial(function, dilation=dilation),
-            [image if draw.random() < 0.5 else image.contiguous(), tensor(*channels, *kernel)],
-            {
-                "strides": [stride] * axes, "dilations": [dilation] * axes, "groups": groups,
-                "pads_begin": pads, "pads_end": pads, "data_format": "NCX",
-                "weights_format": "IOX" if transposed else "OIX",
-            },
-            constant_weights=draw.random() < 0.5,
-        )  # fmt: skip
-
-
 FAMILIES = [
     elementwise, along_axes, products, more_functions, integers, movements, normalisations,
-    thin_products, convolutions, images, any_convolutions,
+    thin_products, convolutions, images, *_sweep_windows.FAMILIES, *_sweep_layouts.FAMILIES,
 ]  # fmt: skip
 
 
