@@ -24,6 +24,9 @@ TEST_CASE("the commonest ops run no interpreted chain") {
       {"GELU", {half}},
       {"SiLU", {half}},
       {"HardSwish", {rows}},
+      {"LeakyReLU", {half}, {{"alpha", 0.1}}},
+      {"PReLU", {rows, lane}},
+      {"Multiply", {half, {{96}, {}, DType::bf16}}},
       {"Mish", {rows}},
       {"SoftPlus", {rows}},
       {"Abs", {half}},
@@ -42,6 +45,7 @@ TEST_CASE("the commonest ops run no interpreted chain") {
       {"LayerNorm", {rows, lane, lane}, none, 3},
       {"LayerNormBackward", {rows, rows, row, row, lane, lane}, none, 3},
       {"GroupNorm", {image, lane, lane}, groups},
+      {"GroupNorm", {image, lane, lane}, {{"groups", int64_t{8}}}, 3},
       {"GroupNorm", {half_image, lane, lane}, groups},
       {"BatchNormInference", {half_image, lane, lane, lane, lane}, small},
       {"BatchNormInference", {image, lane, lane, lane, lane}, small},
@@ -52,8 +56,8 @@ TEST_CASE("the commonest ops run no interpreted chain") {
     const Plan plan =
         compile_for_cpu(graph::lower(graph_of(kind, inputs, attributes, OutputTypes(outputs))));
     const std::vector<std::string> kernels = plan.executable->report().kernels;
-    // A batch norm also has a step on its parameters alone.
-    const int on_parameters = kind.starts_with("BatchNorm");
+    // These also have a step on their parameters or statistics alone.
+    const int on_parameters = kind.starts_with("BatchNorm") || (kind == "GroupNorm" && outputs > 1);
     CHECK(std::ssize(kernels) > on_parameters);
     CHECK(std::ranges::count(kernels, "loop") >= std::ssize(kernels) - on_parameters);
   }

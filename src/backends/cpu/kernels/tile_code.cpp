@@ -162,13 +162,29 @@ class Translator {
     return {code_[id].args.begin(), code_[id].args.begin() + facts_of(code_[id].fn).arity};
   }
 
-  // The tile of 16-bit reals that `id` loads or widens, if it has one user.
+  // If `id` is select(0 < x, x, x * slope), that slope.
+  std::optional<int> slope_of_leak(int id) const {
+    if (code_[id].fn != Fn::select) return std::nullopt;
+    const auto [condition, x, product] = code_[id].args;
+    const Instruction& test = code_[condition];
+    if (test.kind != Kind::apply || test.fn != Fn::lt || test.args[1] != x ||
+        code_[test.args[0]].kind != Kind::literal || code_[test.args[0]].literal.real != 0 ||
+        !absorbable(product, facts_[id].varies)) {
+      return std::nullopt;
+    }
+    const auto& factors = code_[product].args;
+    return factors[0] == x   ? std::optional(factors[1])
+           : factors[1] == x ? std::optional(factors[0])
+                             : std::nullopt;
+  }
+
+  // The 16-bit reals that `id` loads or widens, if they have one user, and are a tile or its row.
   std::optional<int> narrow_input(int id, Varies varies) const {
     const bool widens = code_[id].kind == Kind::cast && code_[id].dtype == DType::f32;
     const int load = widens ? code_[id].args[0] : id;
     const bool suits = code_[load].kind == Kind::load && bits_of(code_[load].dtype) == 16 &&
-                       facts_[id].uses == 1 && facts_[id].varies == varies &&
-                       held_[id].made.place == -1;
+                       facts_[id].uses == 1 && held_[id].made.place == -1 &&
+                       (facts_[id].varies == varies || facts_[id].varies == kByLane);
     return suits ? std::optional(load) : std::nullopt;
   }
 
@@ -192,6 +208,9 @@ class Translator {
     if (spec.fn == Fn::add && absorbable(args[0], varies)) {
       spec.kind = Stage::Kind::multiply_add;
       args = {code_[args[0]].args[0], code_[args[0]].args[1], args[1]};
+    } else if (const std::optional<int> slope = slope_of_leak(id)) {
+      spec.kind = Stage::Kind::leak;
+      args = {args[1], *slope};
     } else if (spec.fn == Fn::mul && args[0] == args[1]) {
       spec = {Stage::Kind::square};
       args.pop_back();

@@ -64,8 +64,7 @@ HWY_INLINE VF Pow(VF a, VF b) {
 
 template <Fn kFn>
 HWY_INLINE VF SineOrCosine(VF x) {
-  if (HWY_UNLIKELY(!hn::AllTrue(DF(), hn::Le(hn::Abs(x), Splat(kLargestAngle)))))
-    return LaneByLane(kFn, x, x);
+  if (HWY_UNLIKELY(!AllWithin(x, -kLargestAngle, kLargestAngle))) return LaneByLane(kFn, x, x);
   return Sine<kFn == Fn::cos>(x);
 }
 

@@ -17,6 +17,8 @@ namespace {
 using namespace stages;
 constexpr Stage::Spec kAtLeast{.kind = bound, .fn = Fn::max, .splats = 1};
 constexpr Stage::Spec kAtMost{.kind = bound, .fn = Fn::min, .splats = 1};
+constexpr Stage::Spec kLeak{.kind = leak, .fn = Fn::select, .splats = 1};
+constexpr Stage::Spec kLeakByLane{leak, Fn::select};
 constexpr Stage::Spec kReadSplat{.kind = load, .splats = 1};
 constexpr Stage::Spec kOrSplat{.kind = apply, .fn = Fn::select, .splats = 2};
 constexpr Stage::Spec kOnto{.kind = multiply_add, .position = 2};
@@ -31,6 +33,7 @@ using Between = Compiled<kReadAs<kFrom>, kSpecs..., kWriteAs<kTo>>;
 template <DType kFrom, DType kTo>
 using Activations = AnyOf<
     Between<kFrom, kTo, kAtLeast>,
+    Between<kFrom, kTo, kLeak>,
     Between<kFrom, kTo, Stage::Spec{apply, Fn::hard_swish}>,
     Between<kFrom, kTo, Stage::Spec{apply, Fn::sigmoid}>,
     Between<kFrom, kTo, Stage::Spec{apply, Fn::silu}>,
@@ -45,6 +48,15 @@ using Binary = AnyOf<
     Between<kType, kType, kRaise>,
     Between<kType, kType, Stage::Spec{apply, Fn::add, kType}>,
     Between<kType, kType, Stage::Spec{apply, Fn::mul, kType}>>;
+
+// With a small operand that was widened beforehand, and after a sum down columns.
+template <DType kType>
+using OnHalves = AnyOf<
+    Binary<kType>,
+    Between<kType, kType, kScale>,
+    Between<kType, kType, kPlus>,
+    Between<kType, kType, kTimes>,
+    Between<DType::f32, kType, kMinus, kTimes>>;
 
 template <DType kTo>
 using Normalising = AnyOf<
@@ -68,7 +80,7 @@ using Chains = AnyOf<
     Unary<DType::f32, Fn::abs, Fn::neg, Fn::sign, Fn::mish, Fn::softplus, Fn::sqrt, Fn::rsqrt, Fn::exp, Fn::log, Fn::log1p, Fn::tanh, Fn::erf>,
     Unary<DType::bf16, Fn::rsqrt, Fn::exp, Fn::tanh>,
     Unary<DType::f16, Fn::rsqrt, Fn::hard_swish>,
-    Binary<DType::f32>, Binary<DType::bf16>,
+    Binary<DType::f32>, OnHalves<DType::bf16>, OnHalves<DType::f16>,
     Normalising<DType::f32>, Normalising<DType::bf16>, Normalising<DType::f16>,
     Compiled<kRead, kMinus, kWrite>,
     Compiled<kRead, Stage::Spec{apply, Fn::div}, kWrite>,
@@ -85,6 +97,9 @@ using Chains = AnyOf<
     Between<DType::f32, DType::bf16, kPlus>,
     Compiled<kRead, kPlus, kAtLeast, kWrite>,
     Compiled<kRead, kRaise, kAtLeast, kWrite>,
+    Compiled<kRead, kLeakByLane, kWrite>,
+    Compiled<kRead, kPlus, kLeak, kWrite>,
+    Compiled<kRead, kRaise, kLeak, kWrite>,
     // The epilogues of mobile networks, whose depthwise convolutions leave their bias to them.
     Compiled<kRead, kAtLeast, kAtMost, kWrite>,
     Compiled<kRead, kPlus, kAtLeast, kAtMost, kWrite>,
@@ -93,6 +108,7 @@ using Chains = AnyOf<
     Compiled<kRead, kShift, kScale, kWrite>,
     Compiled<kRead, kShift, kExp, kScale, kWrite>,
     Compiled<kRead, kMinus, kExp, kTimes, kWrite>,
+    Compiled<kRead, kMinus, kMinus, kWrite>,
     // Quantising, dequantising, and a batch norm and ReLU between the two.
     Compiled<kRead, kScale, kRoundTo<DType::s8>>,
     Compiled<kRead, kRowAffine, kRoundTo<DType::u8>>,

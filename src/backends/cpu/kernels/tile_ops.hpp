@@ -40,6 +40,7 @@ struct Stage {
     apply,
     square,
     bound,  // max or min with a literal that is not NaN.
+    leak,   // A select of the first argument where it is positive, or else that times the second.
     multiply_add,
     reduce_lanes,  // Into each row's vector of totals.
     reduce_rows,   // Into one total for each lane.

@@ -25,6 +25,8 @@ using OnReals = AnyOf<
     Compiled<kReadAs<kType>, kMaximum>,
     Compiled<kReadAs<kType>, kColumnSum>,
     Compiled<kReadAs<kType>, kColumnMaximum>,
+    Compiled<kReadAs<kType>, kSquared, kSum>,
+    Compiled<kReadAs<kType>, kSquared, kColumnSum>,
     Compiled<kReadAs<kType>, Stage::Spec{apply, Fn::mul, kType}, kSum>>;
 
 // These keep the widened row for the passes that follow.
@@ -34,7 +36,8 @@ using OnHalves = AnyOf<
     Compiled<kReadAs<kType>, kTimes, kSum>,
     Compiled<kReadAs<kType>, kWrite, kSum>,
     Compiled<kReadAs<kType>, kWrite, kMaximum>,
-    Compiled<kReadAs<kType>, kWrite, kSquared, kSum>>;
+    Compiled<kReadAs<kType>, kWrite, kSquared, kSum>,
+    Compiled<kReadAs<kType>, kWrite, kReadAs<kType>, kWrite, kTimes, kColumnSum>>;
 
 template <DType kType>
 using Deviations = AnyOf<
@@ -43,8 +46,9 @@ using Deviations = AnyOf<
 
 using Chains = AnyOf<
     OnReals<DType::f32>, OnHalves<DType::bf16>, OnHalves<DType::f16>,
+    Compiled<kRead, Stage::Spec{reduce_lanes, Fn::min}>,
+    Compiled<kRead, Stage::Spec{reduce_rows, Fn::min}>,
     // Norms.
-    Compiled<kRead, kSquared, kSum>,
     Deviations<DType::f32>, Deviations<DType::bf16>,
     Compiled<kRead, kPlus, kWrite, kSum>,
     Compiled<kRead, kPlus, kWrite, kSquared, kSum>,

@@ -63,6 +63,7 @@ constexpr void for_each_stage_spec(const Visit& visit) {
     }
   };
   each_arrangement({multiply_add});
+  each_arrangement({leak, Fn::select});
 #define PLAIT_CASE(name, arity, result, real, integer) \
   if (std::string_view(#real) != "NONE") each_arrangement({apply, Fn::name});
   PLAIT_SCALAR_FNS(PLAIT_CASE)

@@ -150,6 +150,8 @@ HWY_INLINE VF Step(VF running, int v, const First& first, const Second& second) 
     constexpr Fn kFn = kSpec.fn;
     if constexpr (kSpec.kind == Kind::multiply_add) {
       return hn::MulAdd(a, b, c);
+    } else if constexpr (kSpec.kind == Kind::leak) {
+      return hn::IfThenElse(hn::Gt(a, hn::Zero(DF())), a, hn::Mul(a, b));
     } else if constexpr (kSpec.kind == Kind::bound && HWY_ARCH_X86) {
       return kFn == Fn::max ? hn::Max(b, a) : hn::Min(b, a);  // x86 gives `a` if it is NaN.
     } else {
