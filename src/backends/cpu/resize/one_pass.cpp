@@ -49,16 +49,22 @@ class OnePassKernel final : public Kernel {
       pass_ = routines.shuffled[picks];
     } else if (row.channels >= kLeastChannels) {
       pass_ = routines.by_pixels[picks];
+      if (geometry.result == DType::f32 && row.channels % routines.lanes == 0)
+        vector_bytes_ = bytes_of(DType::f32, routines.lanes);
+    } else if (picks && job_.from_size <= INT32_MAX) {
+      add_picks();
+      pass_ = routines.picked;
     }
 
-    const int64_t vectors = ceil_div(row_size(), routines.lanes);
+    const int64_t vectors = ceil_div(row_size(), picks_.empty() ? routines.lanes : 2);
     const double nanoseconds = total_rows() * (1 + vectors * (picks ? 1.0 : 1.5));
     const int64_t per_thread = std::clamp<double>(nanoseconds / options.nthr / 40e3, 1, 16);
     rows_per_item_ = ceil_div(total_rows(), options.nthr * per_thread);
     needs_.name = "resize in one pass";
     needs_.phases = {{ceil_div(total_rows(), rows_per_item_), nanoseconds}};
     needs_.own_bytes = (rows_.size() + pixels_.size()) * sizeof(Pair) +
-                       shuffles_.size() * sizeof(OnePass::Shuffle);
+                       shuffles_.size() * sizeof(OnePass::Shuffle) +
+                       picks_.size() * sizeof(int32_t);
     plan_streaming(options.isa);
   }
 
@@ -83,7 +89,8 @@ class OnePassKernel final : public Kernel {
       job.from = from + start_in(input, geometry_.depth.first[z]);
       job.to = to + start_in(output, z) + y * job.to_stride * element;
       job.rows = std::span(rows_).subspan(y, std::min(left, height - y));
-      stream_.run ? pass_through_slot(job, frame.slot) : pass_(job);
+      job.streams = stream_.run && has_aligned_vectors(job);
+      stream_.run && !job.streams ? pass_through_slot(job, frame.slot) : pass_(job);
     }
     if (stream_.run) finish_streaming();
   }
@@ -92,6 +99,19 @@ class OnePassKernel final : public Kernel {
   int64_t total_rows() const { return geometry_.planes * std::ssize(rows_); }
 
   int64_t row_size() const { return std::ssize(pixels_) * job_.channels; }
+
+  bool has_aligned_vectors(const OnePass& job) const {
+    return vector_bytes_ > 0 && reinterpret_cast<int64_t>(job.to) % vector_bytes_ == 0 &&
+           bytes_of(DType::f32, job.to_stride) % vector_bytes_ == 0;
+  }
+
+  void add_picks() {
+    for (const Pair& pixel : pixels_) {
+      for (int64_t channel = 0; channel < job_.channels; ++channel)
+        picks_.push_back(static_cast<int32_t>(pixel.offsets[0] + channel));
+    }
+    job_.picks = picks_;
+  }
 
   void plan_streaming(Isa isa) {
     constexpr int64_t kSlotBytes = 8 << 10, kLongestRowBytes = 128 << 10;
@@ -145,10 +165,12 @@ class OnePassKernel final : public Kernel {
   Geometry geometry_;
   std::vector<Pair> rows_, pixels_;
   std::vector<OnePass::Shuffle> shuffles_;
+  std::vector<int32_t> picks_;
   OnePass job_;
   OnePassFn pass_ = nullptr;
   TileOp stream_;  // From the slot to an output that is too large to cache.
   int64_t rows_per_item_ = 1, rows_per_slot_ = 0;
+  int64_t vector_bytes_ = 0;  // Not 0 if the pass can store past the caches by itself.
 };
 
 }  // namespace

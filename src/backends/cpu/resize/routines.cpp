@@ -205,7 +205,7 @@ HWY_INLINE VF LoadBlended(const Storage<kType>* from, const OnePass::Pair& rows,
                     hn::Mul(hn::Set(DF(), rows.weights[0]), upper));
 }
 
-template <DType kType, bool kPicks, bool kPart>
+template <DType kType, bool kPicks, bool kPart, bool kStreams = false>
 HWY_INLINE void ResizePixels(const OnePass job) {
   const auto* from = reinterpret_cast<const Storage<kType>*>(job.from);
   auto* row = reinterpret_cast<Storage<kType>*>(job.to);
@@ -213,16 +213,23 @@ HWY_INLINE void ResizePixels(const OnePass job) {
   for (const OnePass::Pair rows : job.rows) {
     Storage<kType>* to = std::exchange(row, row + job.to_stride);
     for (const OnePass::Pair pixel : job.pixels) {
-      const auto resize = [&](int64_t c) HWY_ATTR {
+      const auto resize = [&](int64_t c) HWY_ATTR __attribute__((always_inline)) {
         const auto tap = [&](int k) HWY_ATTR {
           return LoadBlended<kType, kPicks, kPart>(from + pixel.offsets[k] + c, rows, job.channels);
         };
         const VF result = kPicks ? tap(0)
                                  : hn::MulAdd(hn::Set(DF(), pixel.weights[1]), tap(1),
                                               hn::Mul(hn::Set(DF(), pixel.weights[0]), tap(0)));
-        StoreSome<kType, kPart>(result, to + c, job.channels);
+        if constexpr (kStreams) {
+          hn::Stream(result, DF(), to + c);
+        } else {
+          StoreSome<kType, kPart>(result, to + c, job.channels);
+        }
       };
-      for (int64_t c = 0; c < last; c += kLanes) resize(c);
+      int64_t c = 0;
+      for (; c + 3 * kLanes < last; c += 4 * kLanes)
+        resize(c), resize(c + kLanes), resize(c + 2 * kLanes), resize(c + 3 * kLanes);
+      for (; c < last; c += kLanes) resize(c);
       resize(last);
       to += job.channels;
     }
@@ -231,6 +238,9 @@ HWY_INLINE void ResizePixels(const OnePass job) {
 
 template <DType kType, bool kPicks>
 void ResizeByPixels(const OnePass& job) {
+  if constexpr (kType == DType::f32) {
+    if (job.streams) return ResizePixels<kType, kPicks, false, true>(job);
+  }
   job.channels < kLanes ? ResizePixels<kType, kPicks, true>(job)
                         : ResizePixels<kType, kPicks, false>(job);
 }
@@ -264,6 +274,18 @@ void ResizeShuffled(const OnePass& job) {
                                             : ShuffleRows<kType, kPicks, false>(job, to_size);
 }
 
+template <class T>
+void ResizePicked(const OnePass& whole) {
+  const OnePass job = whole;
+  auto* row = reinterpret_cast<T*>(job.to);
+  for (const OnePass::Pair rows : job.rows) {
+    const T* from = reinterpret_cast<const T*>(job.from) + rows.offsets[0];
+    T* to = std::exchange(row, row + job.to_stride);
+    HWY_UNROLL(4)
+    for (const int32_t pick : job.picks) *to++ = from[pick];
+  }
+}
+
 void ClampRow(float* data, int64_t size, float lowest, float highest) {
   const DF d;
   for (int64_t i = 0; i < size; i += kLanes) {
@@ -278,6 +300,7 @@ void Choose(DType input, DType result, resize::Routines& routines) {
     routines.load = BlendRows<Role::load, kType>;
     routines.gather = GatherRows<kType>;
     routines.by_pixels = {ResizeByPixels<kType, false>, ResizeByPixels<kType, true>};
+    routines.picked = ResizePicked<Storage<kType>>;
     routines.shuffled = {ResizeShuffled<kType, false>, ResizeShuffled<kType, true>};
   }
   if (result == kType) {

@@ -73,6 +73,8 @@ struct OnePass {
   int64_t to_stride, from_size, channels;
   std::span<const Pair> rows, pixels;
   std::span<const Shuffle> shuffles;
+  std::span<const int32_t> picks;  // For each element of a row, the one of the source that it is.
+  bool streams = false;            // For `by_pixels` of f32 whose vectors are all aligned.
 };
 using OnePassFn = void (*)(const OnePass&);
 
@@ -83,6 +85,7 @@ struct Routines {
   BlendFn hold;          // From f32 to f32, rounded and clamped if the result's type is an integer.
   // With a pixel's channels across the lanes, or by shuffles; each by whether it only picks a tap.
   std::array<OnePassFn, 2> by_pixels, shuffled;
+  OnePassFn picked;  // An element at a time.
   void (*across_rows)(const AcrossRows&);
   void (*across_channels)(const AcrossChannels&);
   void (*clamp)(float* data, int64_t size, float lowest, float highest);  // In whole vectors.
