@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <utility>
 
 #include "base/error.hpp"
 
@@ -84,13 +85,18 @@ void LinesKernel::run(int /*phase*/, int64_t item, const Frame& frame) const {
   const int64_t across = ceil_div(lanes_.extent, block_width_),
                 along = ceil_div(length, block_length_);
   for (int64_t index = blocks_ * item / items; index < blocks_ * (item + 1) / items; ++index) {
-    const int64_t first = index % across * block_width_,
-                  begin = index / across % along * block_length_;
-    int64_t offsets[kMaxOperands] = {}, rest = index / across / along;
+    // A division takes as long as a small block does, so none is done that is not needed.
+    auto next_digit = [rest = index](int64_t extent) mutable {
+      return extent == 1     ? 0
+             : rest < extent ? std::exchange(rest, 0)
+                             : std::exchange(rest, rest / extent) % extent;
+    };
+    const int64_t first = next_digit(across) * block_width_;
+    const int64_t begin = next_digit(along) * block_length_;
+    int64_t offsets[kMaxOperands] = {};
     for (const Run& outer : outer_) {
-      for (size_t i = 0; i < kMaxOperands; ++i)
-        offsets[i] += rest % outer.extent * outer.strides[i];
-      rest /= outer.extent;
+      const int64_t position = next_digit(outer.extent);
+      for (size_t i = 0; i < kMaxOperands; ++i) offsets[i] += position * outer.strides[i];
     }
     Block block{{},
                 begin,

@@ -49,6 +49,7 @@ class Cutter : Arrangement {
     return std::ssize(rows_.segment_offsets) + std::ssize(lanes_.segment_offsets);
   }
   bool has_few_rows() const { return rows_.indices() <= kFewRows; }
+  bool is_shallow() const { return may_join_strips() && steps_ * spread_ <= 32; }
   // Each step of depth is then in another page, so wide and shallow blocks read memory best.
   bool streams_runs() const {
     return rows_.indices() <= (b_.matrix_unit ? 1 : 4) * kFewRows && !lanes_.runs_along_depth &&
@@ -247,6 +248,9 @@ class Cutter : Arrangement {
     b_.rows_per_band =
         std::max<int64_t>(1, kL1Bytes / kWordBytes / words_of(b_.block_lanes) / band_unit) *
         band_unit;
+    // One call should take several strips, unless that scatters its stores too widely.
+    if (is_shallow() && b_.sums_in_output && b_.block_lanes <= 1024)
+      b_.rows_per_band = std::max<int64_t>(b_.rows_per_band, 4 * kTileRows);
   }
 
   // Whether items are whole matrices from beyond L2, with tiles long enough to hide a prefetch.
@@ -279,12 +283,12 @@ class Cutter : Arrangement {
                   (follows && rows_.indices() <= kTileRows && !crosses_panels_in_memory())
             : (follows && is_cached(lanes_, rows_)) ||
                   (rows_.indices() <= kTileRows / 2 && lanes_.memory.dtype == DType::f32);
-    b_.prefetches_lanes = is_large(lanes_) && (copied || !keeps_up);
+    // Shallow lanes are little beside the output, and prefetching them would keep the strips apart.
+    b_.prefetches_lanes = is_large(lanes_) && (copied || !keeps_up) &&
+                          !(is_shallow() && rows_.indices() > 4 * kTileRows);
     // The hardware sees strips of very short rows as one stream.
-    constexpr int64_t kVeryShortWords = 32;
-    const bool is_one_stream = may_join_strips() && steps_ * spread_ <= kVeryShortWords;
     b_.prefetches_rows =
-        is_large(rows_) && !is_one_stream && !(follows && is_cached(rows_, lanes_)) &&
+        is_large(rows_) && !is_shallow() && !(follows && is_cached(rows_, lanes_)) &&
         rows_.indices() > std::max(kFewRows, lanes_.indices()) && rows_.runs_along_depth &&
         (b_.spread != Spread::vector || b_.rows.supply == Supply::by_block);
     b_.prefetches_matrices = streams_small_matrices();
