@@ -37,4 +37,10 @@ inline Dims spliced(const Dims& shape, int first, int last, const Dims& middle) 
   return result;
 }
 
+// `axes` once `axis` has been split in two. Only the outer part keeps its place in the set.
+constexpr AxisSet after_splitting(AxisSet axes, int axis) {
+  const AxisSet unmoved = axis_bit(axis + 1) - 1;
+  return (axes & unmoved) | (axes & ~unmoved) << 1;
+}
+
 }  // namespace plait

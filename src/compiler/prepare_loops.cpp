@@ -2,6 +2,7 @@
 
 #include "base/axis_orders.hpp"
 #include "compiler/rewrite.hpp"
+#include "ir/partial_reductions.hpp"
 
 namespace plait::compiler {
 namespace {
@@ -13,7 +14,7 @@ Rewritten reduce_in_two_steps(Expr x) {
   const auto* op = x.node().as<ir::Reduce>();
   if (!op) return std::nullopt;
   const ir::Reduce reduce = *op;
-  Dims shape = x.arg(0).shape();
+  const Dims shape = x.arg(0).shape();
   const int64_t results = element_count(x.shape()), total = element_count(shape);
   int outer = -1, inner = -1;
   for (int axis = 0; axis < x.rank(); ++axis) {
@@ -27,16 +28,7 @@ Rewritten reduce_in_two_steps(Expr x) {
   const int64_t extent = shape[outer];
   int64_t parts = std::min(extent, kMaxParts);
   while (extent % parts != 0 && parts > kFewRows) --parts;
-  const int64_t whole = extent / parts * parts;
-  shape = spliced(shape, outer, outer + 1, {parts, whole / parts});
-  const AxisSet below = axis_bit(outer) - 1;
-  const Expr partial =
-      ir::reduce(reduce.fn, ir::reshape(ir::slice(x.arg(0), outer, 0, whole), shape),
-                 (reduce.axes & below) | (reduce.axes & ~below) << 1);
-  const Expr result = ir::reshape(ir::reduce(reduce.fn, partial, axis_bit(outer)), x.shape());
-  if (whole == extent) return result;
-  const Expr rest = ir::slice(x.arg(0), outer, whole, extent - whole);
-  return ir::apply(reduce.fn, {result, ir::reduce(reduce.fn, rest, reduce.axes)});
+  return ir::reduce_in_parts(x, outer, parts, ir::Parts::consecutive);
 }
 
 Rewritten select_between_halves(Expr x) {

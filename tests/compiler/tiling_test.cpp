@@ -2,6 +2,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <cmath>
 
+#include "base/axis_orders.hpp"
 #include "support/harness.hpp"
 #include "support/scale.hpp"
 
@@ -81,6 +82,63 @@ TEST_CASE("a transposition beyond the cache gives the same results") {
     ir::Graph graph;
     add_output(add_input(graph, {701, 753}, dtype, {1, 701}));
     check_everywhere(graph, 0);
+  }
+}
+
+TEST_CASE("any order of short axes is copied, some by a table") {
+  constexpr DType kTypes[] = {DType::f32, DType::bf16, DType::u8, DType::s64};
+  std::mt19937 random(3);  // NOLINT(cert-*, bugprone-random-generator-seed)
+  int by_table = 0;
+  for (int round = 0; round < case_count(80); ++round) {
+    Dims shape(2 + round % 3);
+    for (int64_t& extent : shape) extent = draw_extent(random, 12);
+    shape.push_back(ceil_div(5000, element_count(shape)));
+    std::ranges::shuffle(shape, random);
+    Dims order = identity_order(shape.size());
+    std::ranges::shuffle(order, random);
+    ir::Graph graph;
+    Expr x = add_input(graph, shape, kTypes[round % 4], dense_strides(shape, order));
+    if (round % 5 == 0) x = ir::slice(x, -1, shape.back() - 1, shape.back(), -1);
+    add_output(x);
+    by_table +=
+        check_against_reference(graph, 0).executable->report().kernels[0] == "copy by table";
+  }
+  CHECK(by_table > case_count(80) / 8);
+}
+
+TEST_CASE("a few interleaved channels are reduced several pixels at a time") {
+  for (const int64_t pixels : {3008, 3001}) {
+    for (const Fn fn : {Fn::add, Fn::max}) {
+      ir::Graph graph;
+      add_output(ir::reduce(fn, add_input(graph, {2, pixels, 3}), 0b010));
+      add_output(
+          ir::reduce(fn, add_input(graph, {2, 5, pixels}, DType::u8, {5 * pixels, 1, 5}), 0b101));
+      check_everywhere(graph);
+      CHECK(compile_for_cpu(graph).steps.size() >= 4);
+    }
+  }
+}
+
+TEST_CASE("a softmax whose result has another layout runs along its rows, beside a copy") {
+  for (const bool turns_first : {false, true}) {
+    const Dims turned = {1, 70};
+    ir::Graph graph;
+    const Expr x = add_input(graph, {70, 90}, DType::f32, turns_first ? turned : Dims{});
+    add_output(ir::softmax(x, 1), turns_first ? Dims{} : turned);
+    const std::string steps = steps_of(check_against_reference(graph));
+    CHECK((turns_first ? steps.starts_with("copy | ") : steps.ends_with(" | copy")));
+  }
+}
+
+TEST_CASE("a leaky ReLU keeps special values, wherever its slope comes from") {
+  for (const Dims& slopes : {Dims{1}, Dims{90}, Dims{70, 1}, Dims{70, 90}}) {
+    ir::Graph graph;
+    const Expr x = add_input(graph, {70, 90}), slope = add_input(graph, slopes) * 2;
+    add_output(select(x > 0, x, x * slope));
+    Tensors inputs = random_inputs(graph);
+    for (int at = 0; const double value : {NAN, INFINITY, -INFINITY, 0.0F})
+      inputs[0].set(at++, value);
+    check_against_reference(graph, 0, {.nthr = 2}, inputs);
   }
 }
 

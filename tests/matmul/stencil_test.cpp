@@ -55,6 +55,40 @@ TEST_CASE("pooling, forward and backward, matches the reference") {
   }
 }
 
+TEST_CASE("the gradient of an average is a broadcast, a resize or an average where it can be") {
+  const auto steps_for = [](int64_t size, int64_t taps, int64_t stride, int64_t pad) {
+    Sliding s(5, 5);
+    for (int axis = 0; axis < 2; ++axis) s.add_axis(size, taps, stride, pad, 1);
+    const ir::Pool op{ir::Pool::Kind::average_with_padding, true, s.kernel, s.window};
+    ir::Graph graph;
+    add_output(make(op, {add_input(graph, s.y)}, DType::f32, s.x));
+    return check_against_reference(graph).executable->report().kernels.back();
+  };
+  CHECK(steps_for(7, 7, 7, 0).starts_with("loop"));
+  CHECK(steps_for(21, 7, 7, 0).starts_with("resize"));
+  CHECK(steps_for(21, 5, 1, 1) == "pooling");
+  CHECK(steps_for(22, 7, 7, 0) == "pooling backward");
+}
+
+TEST_CASE("the gradient of pooling is right where large windows meet the cuts between boxes") {
+  for (int seed = 0; seed < case_count(16); ++seed) {
+    Draws draws(seed);
+    const int64_t channels = draws.pick({20, 70}), taps = draws.between(2, 4);
+    const int64_t stride = draws.between(taps - 1, taps + 1), pad = draws.between(0, 1);
+    Sliding s(channels, channels);
+    for (const int64_t extent : {9, 14, 41}) s.add_axis(extent, taps, stride, pad, 1);
+    const bool channels_last = draws.chance(2);
+    ir::Graph graph;
+    const auto image = [&](const Dims& shape) {
+      return add_input(graph, shape, DType::f32, image_strides(draws, shape, channels_last));
+    };
+    const ir::Pool op{ir::Pool::Kind::max, true, s.kernel, s.window};
+    add_output(make(op, {image(s.y), image(s.x)}, DType::f32, s.x));
+    CAPTURE(seed, channels, taps, stride, pad, channels_last);
+    check_against_reference(graph, 1e-5, {.nthr = 7});
+  }
+}
+
 TEST_CASE("long rows are taken in parts, in place, whatever their channels and layout") {
   using Kind = ir::Pool::Kind;
   for (int seed = 0; seed < case_count(150); ++seed) {

@@ -12,12 +12,8 @@ namespace {
 
 using ir::Expr;
 
-// Its adjoint is left to oneDNN.
-Sliding strided_and_dilated() {
-  Sliding s(32, 32);
-  for (int axis = 0; axis < 2; ++axis) s.add_axis(24, 3, 2, 2, 2);
-  return s;
-}
+// The gradient of its weights is left to oneDNN.
+Sliding few_channels_on_many_pixels() { return {16, 16, 40, 3}; }
 
 Sliding draw_convolution(Draws& draws) {
   if (draws.chance(5)) return {draws, 1, 1, draws.pick({3, 16, 40})};
@@ -143,16 +139,26 @@ TEST_CASE("the adjoint of a strided convolution is a few unstrided ones") {
   }
 }
 
-TEST_CASE("the gradients of narrow planar groups are not left to reference code") {
-  Sliding s = GENERATE(Sliding(4, 4, 15, 3, 2), Sliding(3, 2, 15, 3));
-  s.groups = 8;
-  s.x[1] *= s.groups, s.y[1] *= s.groups, s.w[0] *= s.groups;
-  ir::Graph graph;
-  const Expr dy = add_input(graph, s.y);
-  add_output(s.convolve(Direction::backward_data, dy, add_input(graph, s.w)));
-  add_output(s.convolve(Direction::backward_weights, add_input(graph, s.x), dy));
-  const Plan plan = check_against_reference(graph, 2e-5);
-  if (available_isas().back() >= Isa::avx2) CHECK(!runs_kernel(plan, "oneDNN ref"));
+TEST_CASE("no gradient is left to reference code, whatever its groups, strides and dilation") {
+  for (int seed = 0; seed < case_count(80); ++seed) {
+    Draws draws(seed);
+    const int64_t groups = draws.pick({1, 1, 2, 8}), inputs = draws.pick({1, 3, 4, 24});
+    Sliding s(inputs * groups, draws.pick({1, 2, 4, 20}) * groups);
+    s.groups = groups, s.w[1] = inputs;
+    const int64_t stride = draws.between(1, 3), dilation = draws.between(1, 3);
+    for (int axis = 0; axis < 2; ++axis)
+      s.add_axis(draws.between(7, 36), 3, stride, draws.between(0, dilation), dilation);
+    const bool channels_last = draws.chance(2);
+    ir::Graph graph;
+    const auto image = [&](const Dims& shape) {
+      return add_input(graph, shape, DType::f32, image_strides(draws, shape, channels_last));
+    };
+    const Expr dy = image(s.y);
+    add_output(s.convolve(Direction::backward_data, dy, add_input(graph, s.w)));
+    add_output(s.convolve(Direction::backward_weights, image(s.x), dy));
+    CAPTURE(seed, s.x, s.y, groups, stride, dilation, channels_last);
+    CHECK(!runs_kernel(check_against_reference(graph, 2e-5), "oneDNN ref"));
+  }
 }
 
 TEST_CASE("the gradient of few weights is summed in parts, and that of an empty batch is zero") {
@@ -332,7 +338,7 @@ TEST_CASE("a batch norm is not folded where the convolution's result is used els
 }
 
 TEST_CASE("oneDNN's primitives keep to the recorded thread count, with the same bits on any pool") {
-  const Sliding s = strided_and_dilated();
+  const Sliding s = few_channels_on_many_pixels();
   const int nthr = GENERATE(1, 2, 3, 8);
   ir::Graph graph;
   const Expr x = add_input(graph, s.x), dy = add_input(graph, s.y);
@@ -358,10 +364,10 @@ TEST_CASE("a runtime's failure inside a oneDNN primitive reaches the caller") {
       fail(ErrorKind::runtime, "the pool has shut down");
     }
   } failing;
-  const Sliding s = strided_and_dilated();
+  const Sliding s = few_channels_on_many_pixels();
   ir::Graph graph;
   const Expr dy = add_input(graph, s.y);
-  add_output(s.convolve(Direction::backward_data, dy, add_input(graph, s.w)));
+  add_output(s.convolve(Direction::backward_weights, add_input(graph, s.x), dy));
   const Plan plan = compile_for_cpu(graph);
   const Tensors inputs = random_inputs(graph);
   CHECK_THROWS_AS(run(plan, inputs, failing), Error);

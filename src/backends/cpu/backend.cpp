@@ -3,6 +3,7 @@
 #include "backends/cpu/attention/attention.hpp"
 #include "backends/cpu/executor/executable.hpp"
 #include "backends/cpu/onednn/library.hpp"
+#include "backends/cpu/rewrites/narrow_reductions.hpp"
 #include "backends/cpu/rewrites/specialise.hpp"
 #include "backends/cpu/rewrites/variances.hpp"
 #include "backends/cpu/windows/convolution.hpp"
@@ -19,7 +20,9 @@ class CpuBackend final : public Backend {
 
   void specialise(ir::Graph& graph, const Options& options) const override {
     specialise_products(graph, options);
-    if (options.fuse) take_variances_by_block(graph);
+    if (!options.fuse) return;
+    take_variances_by_block(graph);
+    widen_narrow_reductions(graph);
   }
 
   Dims required_order(const ir::Graph& graph, ir::NodeId node, int index) const override {

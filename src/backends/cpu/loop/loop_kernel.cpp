@@ -5,6 +5,7 @@
 
 #include "backends/cpu/kernel_factories.hpp"
 #include "backends/cpu/loop/prefetching.hpp"
+#include "backends/cpu/loop/table_copy.hpp"
 
 namespace plait::cpu {
 namespace {
@@ -244,6 +245,7 @@ class LoopKernel final : public Kernel, TiledLoop {
 }  // namespace
 
 KernelPtr make_loop_kernel(const KernelRequest& request) {
+  if (KernelPtr kernel = try_make_table_copy(request)) return kernel;
   return std::make_unique<LoopKernel>(request.step, request.options);
 }
 

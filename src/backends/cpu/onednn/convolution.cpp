@@ -54,10 +54,11 @@ Layout layout_of(Operand operand, int64_t groups) {
 
 // On a channels-last image, oneDNN 3.13 steps past its scratchpad for the gradient of a strided
 // 1 x 1 kernel with a partial block of channels. It does not on its own layouts.
-bool reads_channels_last(const ir::Conv& op, const Dims& w) {
+bool reads_channels_last(const ir::Conv& op, const Dims& grouped_w) {
   constexpr int64_t kChannelBlock = 16;
+  const std::span w = std::span(grouped_w).subspan(op.groups > 1);
   const bool overruns = op.direction == Direction::backward_weights &&
-                        element_count(w) == w[0] * w[1] && w[1] % kChannelBlock != 0 &&
+                        std::ranges::max(w.subspan(2)) == 1 && w[1] % kChannelBlock != 0 &&
                         std::ranges::max(op.window.strides) > 1;
   return op.channels_last && !overruns;
 }
@@ -67,39 +68,59 @@ bool is_sound_in_bf16(const ir::Conv& op) {
   return op.direction != Direction::backward_weights || std::ranges::max(op.window.dilations) == 1;
 }
 
-PrimitivePtr convolution_primitive(const ir::Conv& op, const Layout& x, const Layout& w,
-                                   const Layout& y, const PostOps& post_ops, int nthr) {
+// Empty if oneDNN has no code for it.
+dnnl::primitive_desc_base describe(const ir::Conv& op, const Layout& x, const Layout& w,
+                                   const Layout& y, const dnnl::post_ops& post_ops) {
+  constexpr auto kDirect = dnnl::algorithm::convolution_direct;
   const ir::Window& window = op.window;
   Dims gaps = window.dilations;
   for (int64_t& gap : gaps) --gap;
-  Key key("convolution");
-  key << static_cast<int>(op.direction) << x << w << y << window.strides << gaps
-      << window.pads_begin << window.pads_end << post_ops.key;
-  return Primitive::get(key, nthr, [&]() -> dnnl::primitive_desc_base {
-    constexpr auto kDirect = dnnl::algorithm::convolution_direct;
-    dnnl::primitive_attr attributes = base_attributes();
-    attributes.set_post_ops(post_ops.chain);
-    if (op.direction == Direction::forward) {
-      return dnnl::convolution_forward::primitive_desc(
-          engine(), dnnl::prop_kind::forward_inference, kDirect, x, w, y, window.strides, gaps,
-          window.pads_begin, window.pads_end, attributes, true);
-    }
-    // A backward primitive asks for a forward one as a hint. In f32 there always is one.
-    const auto hinted = [](const Layout& layout) {
-      return Layout(layout.get_dims(), dnnl::memory::data_type::f32, dnnl::memory::format_tag::any);
-    };
-    const dnnl::convolution_forward::primitive_desc forward(
-        engine(), dnnl::prop_kind::forward_training, kDirect, hinted(x), hinted(w), hinted(y),
-        window.strides, gaps, window.pads_begin, window.pads_end);
-    if (op.direction == Direction::backward_data) {
-      return dnnl::convolution_backward_data::primitive_desc(
-          engine(), kDirect, x, w, y, window.strides, gaps, window.pads_begin, window.pads_end,
-          forward, attributes, true);
-    }
-    return dnnl::convolution_backward_weights::primitive_desc(
+  dnnl::primitive_attr attributes = base_attributes();
+  attributes.set_post_ops(post_ops);
+  if (op.direction == Direction::forward) {
+    return dnnl::convolution_forward::primitive_desc(
+        engine(), dnnl::prop_kind::forward_inference, kDirect, x, w, y, window.strides, gaps,
+        window.pads_begin, window.pads_end, attributes, true);
+  }
+  // A backward primitive asks for a forward one as a hint. In f32 there always is one.
+  const auto hinted = [](const Layout& layout) {
+    return Layout(layout.get_dims(), dnnl::memory::data_type::f32, dnnl::memory::format_tag::any);
+  };
+  const dnnl::convolution_forward::primitive_desc forward(
+      engine(), dnnl::prop_kind::forward_training, kDirect, hinted(x), hinted(w), hinted(y),
+      window.strides, gaps, window.pads_begin, window.pads_end);
+  if (op.direction == Direction::backward_data) {
+    return dnnl::convolution_backward_data::primitive_desc(
         engine(), kDirect, x, w, y, window.strides, gaps, window.pads_begin, window.pads_end,
         forward, attributes, true);
-  });
+  }
+  return dnnl::convolution_backward_weights::primitive_desc(
+      engine(), kDirect, x, w, y, window.strides, gaps, window.pads_begin, window.pads_end, forward,
+      attributes, true);
+}
+
+// What is asked of oneDNN for tensors that are `stored` in the step's order, with these `types`.
+std::array<Layout, 3> wanted_layouts(const ir::Conv& op, const std::array<Layout, 3>& stored,
+                                     const std::array<DType, 3>& types) {
+  const int weights = roles_of(op.direction).w;
+  const bool in_place = reads_channels_last(op, stored[weights].get_dims());
+  std::array<Layout, 3> wanted;
+  for (int i = 0; i < 3; ++i) {
+    const Dims shape = stored[i].get_dims();
+    wanted[i] = i != weights && in_place
+                    ? Layout(shape, data_type_of(types[i]), stored[i].get_strides())
+                    : Layout(shape, data_type_of(types[i]), dnnl::memory::format_tag::any);
+  }
+  return wanted;
+}
+
+PrimitivePtr convolution_primitive(const ir::Conv& op, const Layout& x, const Layout& w,
+                                   const Layout& y, const PostOps& post_ops, int nthr) {
+  const ir::Window& window = op.window;
+  Key key("convolution");
+  key << static_cast<int>(op.direction) << x << w << y << window.strides << window.dilations
+      << window.pads_begin << window.pads_end << post_ops.key;
+  return Primitive::get(key, nthr, [&] { return describe(op, x, w, y, post_ops.chain); });
 }
 
 // Plans that want the same weights in the same layout share them.
@@ -126,7 +147,7 @@ class ConvolutionKernel final : public Kernel {
     const Step& step = request.step;
     const auto& op = request.op<ir::Conv>();
     const Roles roles = roles_of(op.direction);
-    Layout stored[3];
+    std::array<Layout, 3> stored;
     for (int i = 0; i < 3; ++i) {
       tensors_[i] = {
           tidied(i < 2 ? step.inputs[i] : step.outputs[0], op.channels_last && i != roles.w),
@@ -144,14 +165,10 @@ class ConvolutionKernel final : public Kernel {
       post_ops_ = *post_ops_of(*epilogue, tensors_[2].operand);
 
     const auto primitive_in = [&](DType dtype) {
-      Layout wanted[3];
-      for (int i = 0; i < 3; ++i) {
-        const auto type = data_type_of(tensors_[i].operand.dtype == dtype ? dtype : DType::f32);
-        const Dims shape = stored[i].get_dims();
-        wanted[i] = i != roles.w && reads_channels_last(op, w)
-                        ? Layout(shape, type, stored[i].get_strides())
-                        : Layout(shape, type, dnnl::memory::format_tag::any);
-      }
+      std::array<DType, 3> types;
+      for (int i = 0; i < 3; ++i)
+        types[i] = tensors_[i].operand.dtype == dtype ? dtype : DType::f32;
+      const auto wanted = wanted_layouts(op, stored, types);
       return convolution_primitive(op, wanted[roles.x], wanted[roles.w], wanted[roles.y], post_ops_,
                                    nthr_);
     };
@@ -235,6 +252,19 @@ class ConvolutionKernel final : public Kernel {
 
 KernelPtr make_convolution(const KernelRequest& request) {
   return std::make_unique<ConvolutionKernel>(request);
+}
+
+bool has_tuned_convolution(const ir::Conv& op, const std::array<Dims, 3>& shapes) {
+  const Roles roles = roles_of(op.direction);
+  std::array<Layout, 3> stored;
+  for (int i = 0; i < 3; ++i) {
+    const Dims order = image_order(shapes[i].size(), op.channels_last && i != roles.w);
+    stored[i] = layout_of({0, 0, DType::f32, shapes[i], dense_strides(shapes[i], order)},
+                          i == roles.w ? op.groups : 1);
+  }
+  const auto wanted = wanted_layouts(op, stored, {DType::f32, DType::f32, DType::f32});
+  return has_tuned_code(
+      [&] { return describe(op, wanted[roles.x], wanted[roles.w], wanted[roles.y], {}); });
 }
 
 bool accepts_epilogue(const Step& step) {

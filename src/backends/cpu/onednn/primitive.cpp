@@ -113,6 +113,17 @@ Key& Key::operator<<(const dnnl::memory::desc& description) {
                << description.get_inner_idxs();
 }
 
+bool has_tuned_code(FunctionRef<dnnl::primitive_desc_base()> describe) {
+  const ConcurrencyScope scope(1);
+  try {
+    const dnnl::primitive_desc_base description = describe();
+    return description && !is_reference_code(description);
+  } catch (const dnnl::error& error) {
+    if (error.status == dnnl_out_of_memory) fail_with(error.status, error.what());
+    return false;
+  }
+}
+
 PrimitivePtr Primitive::get(Key key, int nthr, FunctionRef<dnnl::primitive_desc_base()> describe) {
   key << nthr;
   return cache::kernels().get<Primitive>(key.bytes(), [&]() -> cache::Made<Primitive> {

@@ -36,6 +36,13 @@ struct Argument {
   const void* data;
 };
 
+// Whether oneDNN has fallen back on its untuned code.
+inline bool is_reference_code(const dnnl::primitive_desc_base& description) {
+  return std::string_view(description.impl_info_str()).starts_with("ref");
+}
+// Whether it has any other for what `describe` gives, which may be empty. It generates none.
+bool has_tuned_code(FunctionRef<dnnl::primitive_desc_base()> describe);
+
 class Primitive {
  public:
   // `describe` runs on a miss, while oneDNN takes `nthr` for the thread count. It gives an empty
@@ -50,8 +57,7 @@ class Primitive {
   dnnl::memory::desc layout_of(int argument) const;
   int64_t scratchpad_bytes() const;
   std::string implementation() const { return description_.impl_info_str(); }
-  // Whether oneDNN has fallen back on its untuned code.
-  bool is_reference() const { return implementation().starts_with("ref"); }
+  bool is_reference() const { return is_reference_code(description_); }
 
   // Starts at most nthr tasks at a time.
   void run(threading::Runtime& runtime, std::span<const Argument> arguments,

@@ -5,6 +5,7 @@
 #include "backends/cpu/matmul/micro_kernel.hpp"
 #include "backends/cpu/matrix_unit.hpp"
 #include "backends/cpu/rewrites/convolution_weights.hpp"
+#include "backends/cpu/rewrites/library_convolution.hpp"
 #include "backends/cpu/rewrites/product_rewrites.hpp"
 #include "backends/cpu/rewrites/weight_packing.hpp"
 #include "backends/cpu/windows/geometry.hpp"
@@ -66,28 +67,21 @@ class Rewrite {
     const bool on_amx = inputs >= kLeastTileInputs && w_.codes.dtype() == DType::bf16 &&
                         !of_weights && std::ranges::max(op_.window.strides) == 1 &&
                         element_count(kernel_of(conv_.arg(1))) > 1 && matrix_unit_of(options.isa);
-    if (on_amx) return on_library();
+    if (on_amx) return library_convolution(conv_, op_.channels_last, facts_);
     if (of_weights) {
-      // For dilated groups, and for most narrow ones, oneDNN may have only reference code.
-      const bool is_dilated = std::ranges::max(op_.window.dilations) > 1;
-      if (!is_dilated && (depthwise || (narrow && op_.channels_last && outputs > 1)))
-        return on_library();
-      if (!gradient_suits_library(options.isa)) return weight_gradient_as_product(conv_);
       // Plait's transpositions are faster than oneDNN's to its blocks of channels.
-      op_.channels_last = true;
-      return on_library();
+      const bool by_groups = depthwise || (narrow && op_.channels_last && outputs > 1);
+      if (by_groups || gradient_suits_library(options.isa)) {
+        if (const auto result = on_tuned_library(op_.channels_last || !by_groups)) return *result;
+      }
+      return weight_gradient_as_product(conv_);
     }
-    if (in_parts) {
-      const std::optional<Expr> unstrided =
-          narrow ? std::nullopt : as_unstrided_adjoints(conv_, facts_, options);
-      if (unstrided) return *unstrided;
-      // For planar groups that fill no block of 8 channels, oneDNN may have only reference code.
-      op_.channels_last |= narrow && (inputs % 8 != 0 || outputs % 8 != 0);
-      return on_library();
-    }
+    if (in_parts) return strided_adjoint(narrow, options);
     const bool shifts_planes = !depthwise && x_.codes == conv_.arg(0) && w_.codes == conv_.arg(1) &&
                                suits_shifted_planes(conv_, op_.channels_last, narrow);
-    if (narrow && !shifts_planes && bits_of(w_.codes.dtype()) > 8) return on_library();
+    if (narrow && !shifts_planes && bits_of(w_.codes.dtype()) > 8) {
+      if (const auto result = on_tuned_library(op_.channels_last)) return *result;
+    }
 
     op_.kernel = kernel_of(conv_.arg(1));
     drop_awkward_quantisation(adjoint, depthwise);
@@ -138,30 +132,21 @@ class Rewrite {
            outputs < (op_.channels_last ? 128 : 48);
   }
 
-  Expr on_library() {
-    Expr args[] = {conv_.arg(0), conv_.arg(1)};
-    if (op_.direction == Conv::Direction::backward_weights) {
-      args[1] = without_idle_windows(args[1], args[0].shape(), kernel_of(conv_));
-    } else if (op_.direction == Conv::Direction::backward_data) {
-      args[0] = without_idle_windows(args[0], conv_.shape(), kernel_of(args[1]));
+  // In the layout that is asked for if it can, or else in the other.
+  std::optional<Expr> on_tuned_library(bool channels_last) {
+    for (const bool layout : {channels_last, !channels_last}) {
+      const Expr result = library_convolution(conv_, layout, facts_);
+      if (has_tuned_code(result)) return result;
     }
-    if (op_.direction != Conv::Direction::backward_weights && facts_.is_constant(args[1]))
-      args[1] = materialise(args[1]);
-    return make(op_, {args[0], args[1]}, conv_.dtype(), conv_.shape());
+    return std::nullopt;
   }
 
-  // Windows that hold only padding add nothing to a gradient, and oneDNN has no fast code for them.
-  Expr without_idle_windows(Expr dy, const Dims& x, const Dims& kernel) {
-    const windows::Geometry geometry = windows::geometry_of(op_.window, kernel, x, dy.shape());
-    for (size_t i = 0; i < kernel.size(); ++i) {
-      const windows::Axis& axis = geometry[windows::kAxes - kernel.size() + i];
-      const windows::Range busy = axis.windows_over({0, axis.inputs});
-      if (busy.size() == 0 || busy.begin * axis.stride > axis.pad_begin) continue;
-      dy = slice(dy, 2 + static_cast<int>(i), busy.begin, busy.size());
-      op_.window.pads_begin[i] -= busy.begin * axis.stride;
-      op_.window.pads_end[i] -= (axis.outputs - busy.end) * axis.stride;
-    }
-    return dy;
+  Expr strided_adjoint(bool narrow, const Options& options) {
+    std::optional<Expr> result;
+    if (narrow) result = on_tuned_library(op_.channels_last);
+    if (!result) result = as_unstrided_adjoints(conv_, facts_, options);
+    if (!result && !narrow) result = on_tuned_library(op_.channels_last);
+    return result ? *result : as_adjoint_of_spread_pixels(conv_, facts_, options);
   }
 
   // What is left is a scale for x, a scale for each output channel, and perhaps x's zero point.

@@ -13,6 +13,8 @@ ir::Expr specialised_convolution(ir::Expr conv, Facts& facts, const Options& opt
 
 // For a strided convolution's `backward_data`, unless its strides are very awkward.
 std::optional<ir::Expr> as_unstrided_adjoints(ir::Expr conv, Facts& facts, const Options& options);
+// For any strides, by multiplying zeros that it puts between the pixels.
+ir::Expr as_adjoint_of_spread_pixels(ir::Expr conv, Facts& facts, const Options& options);
 
 // For a convolution of reals or its unstrided adjoint. Narrow groups would go to oneDNN otherwise.
 bool suits_shifted_planes(ir::Expr conv, bool channels_last, bool has_narrow_groups);
@@ -20,6 +22,8 @@ bool suits_shifted_planes(ir::Expr conv, bool channels_last, bool has_narrow_gro
 ir::Expr on_shifted_planes(ir::Conv op, ir::Expr image, ir::Expr weights, const Dims& result);
 
 ir::Expr weight_gradient_as_product(ir::Expr conv);
+
+ir::Expr specialised_pool(ir::Expr pool, Facts& facts);
 
 // Moves constant scaling of each channel of a convolution's result into its constant weights.
 void fold_batch_norms(ir::Graph& graph);

@@ -49,33 +49,6 @@ bool wants_channels_last(Expr x, bool feeds_pixels, Facts& facts) {
           x.extent(1) >= kLeastChannels);
 }
 
-// One window over all of each plane is a reduction, which is read in any layout without a copy.
-std::optional<Expr> as_reduction(Expr pool) {
-  const ir::Pool op = *pool.node().as<ir::Pool>();
-  const Expr x = pool.arg(0);
-  AxisSet axes = 0;
-  for (int axis = 2; axis < pool.rank(); ++axis) {
-    const int i = axis - 2;
-    if (op.backward || pool.extent(axis) != 1 || op.kernel[i] != x.extent(axis) ||
-        op.window.pads_begin[i] != 0 || op.window.dilations[i] != 1) {
-      return std::nullopt;
-    }
-    axes |= axis_bit(axis);
-  }
-  const auto count = static_cast<double>(element_count(op.kernel));
-  const bool maximum = op.kind == ir::Pool::Kind::max;
-  return with_type(maximum ? reduce(Fn::max, x, axes) : reduce(Fn::add, x, axes) / count,
-                   pool.dtype());
-}
-
-Expr specialised_pool(Expr pool, Facts& facts) {
-  if (const std::optional<Expr> reduction = as_reduction(pool)) return *reduction;
-  ir::Node node = pool.node();
-  auto& op = std::get<ir::Pool>(node.op);
-  op.channels_last = facts.inner_axis(pool) == 1;
-  return {pool.graph(), pool.graph().add(node.op, node.args, node.dtype, node.shape)};
-}
-
 }  // namespace
 
 void specialise_products(ir::Graph& graph, const Options& options) {

@@ -1,6 +1,7 @@
 // The adjoint of a strided convolution, as unstrided ones. Pixels that are a whole stride apart
 // meet the same taps, so each such class of pixels is a convolution, and the results interleave.
 #include <algorithm>
+#include <utility>
 
 #include "backends/cpu/rewrites/convolution_weights.hpp"
 #include "backends/cpu/rewrites/product_rewrites.hpp"
@@ -164,6 +165,28 @@ std::optional<Expr> as_unstrided_adjoints(Expr conv, Facts& facts, const Options
     return std::nullopt;
   }
   return StridedAdjoint(conv, facts, options).result();
+}
+
+Expr as_adjoint_of_spread_pixels(Expr conv, Facts& facts, const Options& options) {
+  Conv op = *conv.node().as<Conv>();
+  Expr dy = conv.arg(0);
+  for (int axis = 2; axis < conv.rank(); ++axis) {
+    const int i = axis - 2;
+    const int64_t stride = std::exchange(op.window.strides[i], 1), pixels = dy.extent(axis);
+    if (pixels > 1) {
+      const Dims shape = dy.shape();
+      dy =
+          padded(reshape(dy, spliced(shape, axis, axis + 1, {pixels, 1})), axis + 1, 0, stride - 1);
+      dy = reshape(dy, spliced(shape, axis, axis + 1, {pixels * stride}));
+      dy = slice(dy, axis, 0, (pixels - 1) * stride + 1);
+    }
+    op.window.pads_end[i] = dy.extent(axis) +
+                            (conv.arg(1).extent(axis) - 1) * op.window.dilations[i] -
+                            conv.extent(axis) - op.window.pads_begin[i];
+  }
+  const Expr unstrided = make(op, {dy, conv.arg(1)}, conv.dtype(), conv.shape());
+  facts.set_inner_axis(unstrided, facts.inner_axis(conv));
+  return specialised_convolution(unstrided, facts, options);
 }
 
 }  // namespace plait::cpu

@@ -64,11 +64,9 @@ Blocks cut_into_blocks(const Dims& shape, AxisSet summed, AxisSet axes, int64_t 
       blocks.within |= axis_bit(axis);
       continue;
     }
-    const AxisSet before = axis_bit(axis + 1) - 1;
-    const auto moved = [&](AxisSet set) { return (set & before) | (set & ~before) << 1; };
     blocks.shape = spliced(shape, axis, axis + 1, {shape[axis] / part, part});
-    blocks.across = moved(summed & ~blocks.within);
-    blocks.within = moved(blocks.within) | axis_bit(axis + 1);
+    blocks.across = after_splitting(summed & ~blocks.within, axis);
+    blocks.within = after_splitting(blocks.within, axis) | axis_bit(axis + 1);
     return blocks;
   }
   blocks.across = summed & ~blocks.within;

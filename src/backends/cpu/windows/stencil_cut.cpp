@@ -98,12 +98,44 @@ void StencilCut::choose_boxes(int nthr) {
     const int64_t staged = image_bytes() * (stages_image() + backward) + values_bytes();
     const bool long_line = !backward && values_bytes() > kLineBytes;
     if (!long_line && staged <= kStagedBytes && item_count() >= wanted_items) break;
-    // Long rows read memory best, so the width is cut last.
-    int axis = extents[0] > 1 && extents[0] >= extents[1] ? 0 : 1;
-    if (long_line || extents[axis] == 1 || extents[kWidth] > 32 * extents[axis]) axis = kWidth;
-    if (extents[axis] == 1) break;
-    extents[axis] = ceil_div(extents[axis], 2);
+    if (!(backward ? halve_backward_box() : halve_box(long_line))) break;
   }
+}
+
+// Long rows read memory best, so the width is cut last.
+bool StencilCut::halve_box(bool long_line) {
+  int axis = extents[0] > 1 && extents[0] >= extents[1] ? 0 : 1;
+  if (long_line || extents[axis] == 1 || extents[kWidth] > 32 * extents[axis]) axis = kWidth;
+  if (extents[axis] == 1) return false;
+  extents[axis] = ceil_div(extents[axis], 2);
+  return true;
+}
+
+// Windows that a cut runs through are worked out on both sides of it, so fewer channels come before
+// small boxes.
+bool StencilCut::halve_backward_box() {
+  if (halve_backward_extent(8)) return true;
+  if (channel_block <= kChannelUnit) return halve_backward_extent(3);
+  channel_block = round_up(channel_block / 2, kChannelUnit);
+  return true;
+}
+
+// Along the outermost axis that leaves boxes that many times as long as the windows overlap.
+bool StencilCut::halve_backward_extent(int64_t least_overlaps) {
+  for (int i = 0; i < kAxes; ++i) {
+    const Axis& axis = geometry[i];
+    const int64_t half = round_up(ceil_div(extents[i], 2), axis.stride);
+    const int64_t overlap = has_own_windows(i) ? 0 : axis.reach() - 1;
+    if (half >= extents[i] || half < least_overlaps * overlap) continue;
+    extents[i] = half;
+    return true;
+  }
+  return false;
+}
+
+// Whether no window spans two backward boxes, which start at multiples of the stride.
+bool StencilCut::has_own_windows(int axis) const {
+  return geometry[axis].pad_begin == 0 && geometry[axis].reach() <= geometry[axis].stride;
 }
 
 bool StencilCut::blocks_fill_a_vector() const {
@@ -129,15 +161,17 @@ int64_t StencilCut::item_count() const {
 
 int64_t StencilCut::most_windows(int axis) const {
   const Axis& along = geometry[axis];
-  return backward ? std::min(along.outputs, (extents[axis] + along.reach() - 2) / along.stride + 1)
-                  : extents[axis];
+  if (!backward) return extents[axis];
+  const int64_t before = has_own_windows(axis) ? 0 : along.reach() - 1;
+  return std::min(along.outputs, ceil_div(before + extents[axis], along.stride));
 }
 
 int64_t StencilCut::image_bytes() const {
   int64_t bytes = channel_block * kFloatBytes;
   for (int i = 0; i < kAxes; ++i) {
     const Axis& axis = geometry[i];
-    const int64_t reach = backward ? extents[i] + 2 * axis.reach() - 2 : axis.reach_of(extents[i]);
+    const int64_t margin = has_own_windows(i) ? 0 : axis.reach() - 1;
+    const int64_t reach = backward ? extents[i] + 2 * margin : axis.reach_of(extents[i]);
     bytes *= i == kWidth && spans_width() ? axis.inputs : std::min(axis.inputs, reach);
   }
   return bytes;

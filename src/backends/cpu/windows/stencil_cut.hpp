@@ -39,6 +39,10 @@ class StencilCut {
   bool suits_planes() const;
   void choose_channel_block();
   void choose_boxes(int nthr);
+  bool halve_box(bool long_line);
+  bool halve_backward_box();
+  bool halve_backward_extent(int64_t least_overlaps);
+  bool has_own_windows(int axis) const;
   int64_t most_windows(int axis) const;
   int64_t buffer_parts() const;
 };
