@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -35,7 +35,7 @@ class Convolution:
     attributes: dict[str, Any]
 
     @classmethod
-    def drawn(cls, draw: random.Random, elements: int) -> Convolution:
+    def drawn(cls, draw: random.Random, elements: int) -> Self:
         axes, batch = draw.choice([1, 2, 2, 2, 3]), draw.choice([1, 1, 2, 4])
         groups = draw.choice([1, 1, 1, 1, 2, 4, 32])
         widths = [1, 3, 4, 8, 12, 16, 24, 40, 64, 96, 160]

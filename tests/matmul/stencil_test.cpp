@@ -25,6 +25,31 @@ TEST_CASE("depthwise windows that hang over the edges of narrow images match the
   }
 }
 
+TEST_CASE("the gradient of depthwise weights matches the reference, in parts and boxes") {
+  for (int seed = 0; seed < case_count(90); ++seed) {
+    Draws draws(seed);
+    const int64_t channels = draws.pick({2, 16, 21, 70});
+    Sliding s(draws, 1, 1, channels);
+    if (seed % 6 == 0) {
+      s = Sliding(channels, channels);
+      s.groups = channels, s.w[1] = 1;
+      s.add_axis(draws.between(5, 30), 5, draws.between(1, 2), 2, 1);
+      s.add_axis(draws.between(40, 250), 3, draws.between(1, 2), draws.between(0, 9),
+                 draws.pick({1, 7}));
+    }
+    const DType dtype = draws.pick({DType::f32, DType::f32, DType::bf16});
+    ir::Graph graph;
+    const auto image = [&](const Dims& shape) {
+      return add_input(graph, shape, dtype, image_strides(draws, shape, draws.chance(2)));
+    };
+    const Expr x = image(s.x);
+    add_output(s.convolve(Direction::backward_weights, x, image(s.y)) * 2);
+    CAPTURE(seed, s.x, s.y, s.kernel, dtype);
+    const Plan plan = check_against_reference(graph, 2e-5, draws.options());
+    CHECK((runs_kernel(plan, "weight gradient") || runs_kernel(plan, "oneDNN")));
+  }
+}
+
 TEST_CASE("pooling, forward and backward, matches the reference") {
   using Kind = ir::Pool::Kind;
   for (int seed = 0; seed < case_count(200); ++seed) {

@@ -35,6 +35,8 @@ class CpuBackend final : public Backend {
     if (conv && conv->method == ir::Conv::Method::library) return onednn::accepts_epilogue(step);
     if (conv && conv->method == ir::Conv::Method::product && !windows::suits_product(step))
       return false;
+    if (conv && conv->method == ir::Conv::Method::depthwise)
+      return conv->direction == ir::Conv::Direction::forward;
     return ir::is<ir::MatMul, ir::Conv, ir::Pool, ir::Resize, ir::Attention>(op);
   }
 

@@ -68,19 +68,12 @@ class Rewrite {
                         !of_weights && std::ranges::max(op_.window.strides) == 1 &&
                         element_count(kernel_of(conv_.arg(1))) > 1 && matrix_unit_of(options.isa);
     if (on_amx) return library_convolution(conv_, op_.channels_last, facts_);
-    if (of_weights) {
-      // Plait's transpositions are faster than oneDNN's to its blocks of channels.
-      const bool by_groups = depthwise || (narrow && op_.channels_last && outputs > 1);
-      if (by_groups || gradient_suits_library(options.isa)) {
-        if (const auto result = on_tuned_library(op_.channels_last || !by_groups)) return *result;
-      }
-      return weight_gradient_as_product(conv_);
-    }
+    if (of_weights) return weight_gradient(depthwise, narrow && outputs > 1, options.isa);
     if (in_parts) return strided_adjoint(narrow, options);
     const bool shifts_planes = !depthwise && x_.codes == conv_.arg(0) && w_.codes == conv_.arg(1) &&
                                suits_shifted_planes(conv_, op_.channels_last, narrow);
     if (narrow && !shifts_planes && bits_of(w_.codes.dtype()) > 8) {
-      if (const auto result = on_tuned_library(op_.channels_last)) return *result;
+      if (const auto result = on_tuned_library()) return *result;
     }
 
     op_.kernel = kernel_of(conv_.arg(1));
@@ -132,20 +125,36 @@ class Rewrite {
            outputs < (op_.channels_last ? 128 : 48);
   }
 
-  // In the layout that is asked for if it can, or else in the other.
   std::optional<Expr> on_tuned_library(bool channels_last) {
-    for (const bool layout : {channels_last, !channels_last}) {
-      const Expr result = library_convolution(conv_, layout, facts_);
-      if (has_tuned_code(result)) return result;
-    }
-    return std::nullopt;
+    const Expr result = library_convolution(conv_, channels_last, facts_);
+    return has_tuned_code(result) ? std::optional(result) : std::nullopt;
+  }
+
+  // In the result's own layout if it can, or else in the other.
+  std::optional<Expr> on_tuned_library() {
+    return on_tuned_library(op_.channels_last).or_else([&] {
+      return on_tuned_library(!op_.channels_last);
+    });
+  }
+
+  Expr weight_gradient(bool depthwise, bool narrow, Isa isa) {
+    // oneDNN keeps all the sums of a small depthwise kernel in registers.
+    constexpr int64_t kFewTaps = 9, kWorthACall = 1 << 15;
+    const bool is_quicker = depthwise ? element_count(kernel_of(conv_)) <= kFewTaps &&
+                                            element_count(conv_.arg(1).shape()) >= kWorthACall
+                                      : narrow;
+    // Plait's transpositions are faster than oneDNN's to its blocks of channels.
+    std::optional<Expr> result;
+    if ((is_quicker && op_.channels_last) || gradient_suits_library(isa))
+      result = on_tuned_library(true);
+    return result ? *result : own_weight_gradient(conv_);
   }
 
   Expr strided_adjoint(bool narrow, const Options& options) {
     std::optional<Expr> result;
-    if (narrow) result = on_tuned_library(op_.channels_last);
+    if (narrow) result = on_tuned_library();
     if (!result) result = as_unstrided_adjoints(conv_, facts_, options);
-    if (!result && !narrow) result = on_tuned_library(op_.channels_last);
+    if (!result && !narrow) result = on_tuned_library();
     return result ? *result : as_adjoint_of_spread_pixels(conv_, facts_, options);
   }
 

@@ -21,7 +21,8 @@ bool suits_shifted_planes(ir::Expr conv, bool channels_last, bool has_narrow_gro
 // A forward convolution of reals with no negative padding, whose `op` has its kernel. Gives f32.
 ir::Expr on_shifted_planes(ir::Conv op, ir::Expr image, ir::Expr weights, const Dims& result);
 
-ir::Expr weight_gradient_as_product(ir::Expr conv);
+// For `backward_weights`, without oneDNN.
+ir::Expr own_weight_gradient(ir::Expr conv);
 
 ir::Expr specialised_pool(ir::Expr pool, Facts& facts);
 

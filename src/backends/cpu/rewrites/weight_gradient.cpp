@@ -1,4 +1,4 @@
-// The gradient of a convolution's weights, as a product whose depth is the pixels.
+// The gradient of a convolution's weights, summed over parts of the pixels.
 #include <algorithm>
 
 #include "backends/cpu/rewrites/convolution_weights.hpp"
@@ -18,27 +18,42 @@ int64_t count_parts(int64_t pixels, int64_t results) {
   return std::max<int64_t>(parts, 1);
 }
 
+// [parts, groups, outputs, taps * inputs], from a product whose depth is the pixels.
+Expr by_products(Expr conv, Conv op, int64_t pixels) {
+  op.method = Conv::Method::product;
+  op.taps_outermost = op.channels_last = true;
+  const int64_t outputs = conv.extent(0) / op.groups;
+  const int64_t parts = count_parts(pixels, element_count(conv.shape()));
+  const Expr by_channel =
+      reshape(swap_axes(conv.arg(1), 0, 1), {op.groups, outputs, parts, pixels / parts});
+  return make(op, {conv.arg(0), transpose(by_channel, {2, 0, 1, 3})}, DType::f32,
+              {parts, op.groups, outputs, element_count(op.kernel) * conv.extent(1)});
+}
+
+// [parts, taps, channels]. Many channels are enough to share out.
+Expr by_channels(Expr conv, Conv op, int64_t pixels) {
+  op.method = Conv::Method::depthwise;
+  const int64_t parts = std::clamp<int64_t>(std::min(pixels / 256, 1024 / op.groups), 1, 32);
+  return make(op, {conv.arg(0), conv.arg(1)}, DType::f32,
+              {parts, element_count(op.kernel), op.groups});
+}
+
 }  // namespace
 
-Expr weight_gradient_as_product(Expr conv) {
+Expr own_weight_gradient(Expr conv) {
   Conv op = *conv.node().as<Conv>();
   const Expr x = conv.arg(0), dy = conv.arg(1);
   if (element_count(x.shape()) == 0 || element_count(dy.shape()) == 0)
     return broadcast(literal(conv.graph(), 0, conv.dtype()), conv.shape());
-  op.method = Conv::Method::product;
   op.kernel = kernel_of(conv);
-  const int64_t outputs = conv.extent(0) / op.groups, inputs = conv.extent(1);
-  const int64_t taps = element_count(op.kernel), pixels = element_count(dy.shape()) / dy.extent(1);
-  op.taps_outermost = op.channels_last = true;
-
-  const int64_t parts = count_parts(pixels, element_count(conv.shape()));
-  const Expr by_channel = reshape(swap_axes(dy, 0, 1), {op.groups, outputs, parts, pixels / parts});
-  const Expr products = make(op, {x, transpose(by_channel, {2, 0, 1, 3})}, DType::f32,
-                             {parts, op.groups, outputs, taps * inputs});
+  const int64_t outputs = conv.extent(0), inputs = conv.extent(1), taps = element_count(op.kernel);
+  const int64_t pixels = element_count(dy.shape()) / outputs;
+  const bool depthwise = op.groups > 1 && op.groups == outputs && inputs == 1;
+  const Expr parts = depthwise ? by_channels(conv, op, pixels) : by_products(conv, op, pixels);
   // Sums are not transposed as they are made.
-  const Expr sum = parts == 1 ? products : materialise(reduce(Fn::add, products, axis_bit(0)));
-  const Expr turned = swap_axes(reshape(sum, {conv.extent(0), taps, inputs}), 1, 2);
-  return with_type(reshape(turned, conv.shape()), conv.dtype());
+  const Expr sum = parts.extent(0) == 1 ? parts : materialise(reduce(Fn::add, parts, axis_bit(0)));
+  const Dims shape = depthwise ? Dims{1, taps, outputs} : Dims{outputs, taps, inputs};
+  return with_type(reshape(swap_axes(reshape(sum, shape), 1, 2), conv.shape()), conv.dtype());
 }
 
 }  // namespace plait::cpu

@@ -5,6 +5,7 @@
 #include "backends/cpu/kernel_factories.hpp"
 #include "backends/cpu/matmul/matmul.hpp"
 #include "backends/cpu/onednn/library.hpp"
+#include "backends/cpu/windows/depthwise_gradient.hpp"
 #include "backends/cpu/windows/stencil.hpp"
 #include "backends/cpu/windows/window_reader.hpp"
 #include "backends/cpu/windows/winograd.hpp"
@@ -238,9 +239,11 @@ bool suits_product(const Step& step) {
 KernelPtr make_convolution_kernel(const KernelRequest& request) {
   const ir::Conv::Method method = request.op<ir::Conv>().method;
   if (method == ir::Conv::Method::library) return onednn::make_convolution(request);
-  if (method == ir::Conv::Method::depthwise) return windows::make_stencil_kernel(request);
   if (method == ir::Conv::Method::winograd) return windows::make_winograd_kernel(request);
   const bool forward = request.op<ir::Conv>().direction == ir::Conv::Direction::forward;
+  if (method == ir::Conv::Method::depthwise)
+    return forward ? windows::make_stencil_kernel(request)
+                   : windows::make_depthwise_gradient_kernel(request);
   return make_product_kernel(forward ? windows::product_of_convolution(request)
                                      : windows::product_of_weight_gradient(request),
                              matmul::machine_of(request));
