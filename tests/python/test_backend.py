@@ -221,3 +221,35 @@ def train(rank, rendezvous):
 def test_distributed_training_reaches_eagers_loss(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     torch.multiprocessing.spawn(train, (tmp_path / "rendezvous",), nprocs=2)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.roll((3, -2), (2, 3)),
+        lambda x: x.roll((1, 2, 20), (2, 2, 3)),
+        lambda x: nn.functional.pad(x, [2, 1, 0, 3], "reflect"),
+        lambda x: nn.functional.pad(x, [5, 5, 1, -1], "reflect"),
+        lambda x: nn.functional.unfold(x, (2, 4), stride=(2, 4)),
+        lambda x: nn.functional.unfold(x, (3, 2), dilation=(1, 2), padding=(1, 2), stride=(2, 3)),
+    ],
+)
+def test_rearrangements_and_their_gradients(function, dynamic):
+    x = torch.randn(2, 3, 6, 8, requires_grad=True)
+    result, expected = compiled(function, dynamic)(x), function(x)
+    assert_close(result, expected, check_stride=True)
+    gradient = torch.randn_like(expected)
+    assert_close(
+        torch.autograd.grad(result, x, gradient), torch.autograd.grad(expected, x, gradient)
+    )
+
+
+def test_rolling_and_reflecting_index_no_elements():
+    def function(x):
+        return nn.functional.pad(x.roll((3, -2), (2, 3)), [2] * 4, "reflect")
+
+    with plait.torch.report() as report:
+        compiled(function)(torch.randn(2, 3, 8, 8, requires_grad=True)).sum().backward()
+    assert len(report.partitions) == 2
+    assert not any("kernel: gather" in partition.explain() for partition in report.partitions)

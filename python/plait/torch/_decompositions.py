@@ -12,6 +12,7 @@ from ._attention import attend
 from ._emitter import RULES
 from ._interpolate import interpolate
 from ._operators import Operator, draw_seed
+from ._rearrangements import REARRANGEMENTS
 from ._tensors import is_native_real
 
 type Table = dict[Any, Callable[..., Any]]
@@ -51,10 +52,17 @@ def _pool_backward(axes: int, gradient: Tensor, x: Tensor, *rest: Any) -> Any:
     return _max_pool_backward.overload(gradient, x, axes, *rest[:4])
 
 
+def _first_that_suits(own: Callable[..., Any], general: Callable[..., Any], *args: Any) -> Any:
+    result = own(*args)
+    return general(*args) if result is NotImplemented else result
+
+
 @functools.cache
 def decompositions() -> Table:
     table: Table = dict(core_aten_decompositions())
     table |= get_decompositions([getattr(aten, name) for name in _BEYOND_CORE])
+    for op, own in REARRANGEMENTS.items():
+        table[op] = functools.partial(_first_that_suits, own, table[op])
     return {op: function for op, function in table.items() if op.name() not in RULES} | {
         aten.native_dropout.default: _dropout,
         aten.max_pool2d_with_indices_backward.default: functools.partial(_pool_backward, 2),

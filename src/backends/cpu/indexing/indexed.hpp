@@ -76,6 +76,8 @@ template <class T>
 void copy_line(T* to, int64_t to_stride, const T* from, int64_t from_stride, int64_t count) {
   if (to_stride == 1 && from_stride == 1) {
     std::memcpy(to, from, count * sizeof(T));
+  } else if (to_stride == 1 && from_stride == 0) {
+    if (count > 0) std::fill_n(to, count, *from);
   } else {
     for (int64_t i = 0; i < count; ++i) to[i * to_stride] = from[i * from_stride];
   }
