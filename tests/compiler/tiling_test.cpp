@@ -106,6 +106,28 @@ TEST_CASE("any order of short axes is copied, some by a table") {
   CHECK(by_table > case_count(80) / 8);
 }
 
+TEST_CASE("pixels of a few channels go to planes and back, whatever their type") {
+  for (const DType dtype : {DType::f32, DType::bf16, DType::u8, DType::s64}) {
+    for (int64_t channels = 2; channels <= 5; ++channels) {
+      const Dims shape = {2, channels, 1237}, pixels = dense_strides(shape, {0, 2, 1});
+      ir::Graph graph;
+      add_output(add_input(graph, shape, dtype, pixels));
+      add_output(add_input(graph, shape, dtype), pixels);
+      check_everywhere(graph, 0);
+    }
+  }
+}
+
+TEST_CASE("a softmax over a few rows of a few lanes takes a long axis as its lanes") {
+  for (const Dims& shape : {Dims{700, 2, 8}, Dims{3, 301, 5, 3}}) {
+    ir::Graph graph;
+    const Expr x = add_input(graph, shape);
+    add_output(ir::softmax(x, -2));
+    add_output(ir::reduce(Fn::add, x, axis_bit(x.axis(-2))));
+    check_everywhere(graph);
+  }
+}
+
 TEST_CASE("a few interleaved channels are reduced several pixels at a time") {
   for (const int64_t pixels : {3008, 3001}) {
     for (const Fn fn : {Fn::add, Fn::max}) {

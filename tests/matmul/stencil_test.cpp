@@ -92,7 +92,8 @@ TEST_CASE("the gradient of an average is a broadcast, a resize or an average whe
   CHECK(steps_for(7, 7, 7, 0).starts_with("loop"));
   CHECK(steps_for(21, 7, 7, 0).starts_with("resize"));
   CHECK(steps_for(21, 5, 1, 1) == "pooling");
-  CHECK(steps_for(22, 7, 7, 0) == "pooling backward");
+  CHECK(steps_for(23, 7, 7, 0).starts_with("loop"));
+  CHECK(steps_for(21, 7, 7, 1) == "pooling backward");
 }
 
 TEST_CASE("the gradient of pooling is right where large windows meet the cuts between boxes") {

@@ -88,6 +88,7 @@ using Chains = AnyOf<
     // The gradients of abs, ReLU and GELU.
     Compiled<kRead, Stage::Spec{apply, Fn::sign}, kTimes, kWrite>,
     Compiled<kReadSplat, Stage::Spec{apply, Fn::lt}, kOrSplat, kWrite>,
+    Compiled<kRead, kIsAtMost, kSplatOr, kWrite>,
     Compiled<kRead, kSquared, kScale, kExp, kScale, kWrite,
              kRead, kScale, Stage::Spec{apply, Fn::erf}, kRowAffine, kOnto, kTimes, kWrite>,
     Between<DType::u8, DType::f32>,
@@ -105,6 +106,11 @@ using Chains = AnyOf<
     Compiled<kRead, kPlus, kAtLeast, kAtMost, kWrite>,
     Compiled<kRead, kPlus, Stage::Spec{apply, Fn::silu}, kWrite>,
     Compiled<kRead, kPlus, Stage::Spec{apply, Fn::gelu_erf}, kWrite>,
+    // A batch norm and what follows it, where no convolution can take it into its weights.
+    Compiled<kRead, kAffine, kAtLeast, kWrite>,
+    Compiled<kRead, kRowAffine, kAtLeast, kWrite>,
+    Compiled<kRead, kRowAffine, kPlus, kWrite>,
+    Compiled<kRead, kScale, kRowAffine, kAtLeast, kWrite>,
     Compiled<kRead, kShift, kScale, kWrite>,
     Compiled<kRead, kShift, kExp, kScale, kWrite>,
     Compiled<kRead, kMinus, kExp, kTimes, kWrite>,
@@ -118,7 +124,8 @@ using Chains = AnyOf<
     Compiled<kRead, kShift, kTimes, kWrite>,
     Compiled<kRead, kMinus, kTimes, kWrite>,
     Compiled<kRead, kShift, kRowAffine, kScaledOnto, kWrite>,
-    Compiled<kRead, kMinus, kAffine, kOnto, kWrite>>;
+    Compiled<kRead, kMinus, kAffine, kOnto, kWrite>,
+    Compiled<kRead, kShift, kScale, Stage::Spec{.kind = apply, .fn = Fn::sub, .position = 1}, kShift, kScale, kWrite>>;
 // clang-format on
 
 TileFn MappingChain(const std::vector<Stage>& stages) { return Find<Chains>(stages); }

@@ -160,12 +160,52 @@ HWY_INLINE void TransposeSquare(D d, hn::Vec<D> (&block)[kSide]) {
   }
 }
 
+// Between `count` pixels of kChannels each, which lie end to end, and a plane for each channel.
+template <class T, int kChannels, bool kToPlanes>
+void Interleave(T* pixels, Place planes, int64_t count) {
+  const hn::ScalableTag<T> d;
+  constexpr int64_t kCount = hn::MaxLanes(d);
+  for (int64_t next = 0; next < count; next += kCount) {
+    const int64_t i = HWY_MIN(next, count - kCount);
+    T* at = pixels + i * kChannels;
+    hn::Vec<decltype(d)> v[kChannels];
+    if constexpr (kToPlanes) {
+      if constexpr (kChannels == 2) hn::LoadInterleaved2(d, at, v[0], v[1]);
+      if constexpr (kChannels == 3) hn::LoadInterleaved3(d, at, v[0], v[1], v[2]);
+      if constexpr (kChannels == 4) hn::LoadInterleaved4(d, at, v[0], v[1], v[2], v[3]);
+      for (int c = 0; c < kChannels; ++c) hn::StoreU(v[c], d, planes.row<T>(c) + i);
+    } else {
+      for (int c = 0; c < kChannels; ++c) v[c] = hn::LoadU(d, planes.row<const T>(c) + i);
+      if constexpr (kChannels == 2) hn::StoreInterleaved2(v[0], v[1], d, at);
+      if constexpr (kChannels == 3) hn::StoreInterleaved3(v[0], v[1], v[2], d, at);
+      if constexpr (kChannels == 4) hn::StoreInterleaved4(v[0], v[1], v[2], v[3], d, at);
+    }
+  }
+}
+
+// A few channels would leave most of each square empty.
+template <class T, bool kToPlanes>
+HWY_INLINE bool TryInterleave(Place pixels, Place planes, int64_t channels, int64_t count) {
+  if (channels < 2 || channels > 4 || pixels.row_step != channels * int64_t{sizeof(T)} ||
+      count * sizeof(T) < HWY_MAX_BYTES) {
+    return false;
+  }
+  (channels == 2   ? Interleave<T, 2, kToPlanes>
+   : channels == 3 ? Interleave<T, 3, kToPlanes>
+                   : Interleave<T, 4, kToPlanes>)(pixels.row<T>(0), planes, count);
+  return true;
+}
+
 template <class D, bool kPrefetches = false>
 void Transpose(const TileOp& op, const Place* places, int64_t rows, int64_t lanes) {
+  using T = hn::TFromD<D>;
   if constexpr (!kPrefetches) {
+    if (TryInterleave<T, true>(places[op.from[0]], places[op.to], rows, lanes) ||
+        TryInterleave<T, false>(places[op.to], places[op.from[0]], lanes, rows)) {
+      return;
+    }
     if (op.is_uncached) return Transpose<D, true>(op, places, rows, lanes);
   }
-  using T = hn::TFromD<D>;
   const D d;
   constexpr int64_t kSide = hn::MaxLanes(d);
   const Place source = places[op.from[0]], target = places[op.to];

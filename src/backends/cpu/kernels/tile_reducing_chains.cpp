@@ -52,6 +52,9 @@ using Chains = AnyOf<
     Deviations<DType::f32>, Deviations<DType::bf16>,
     Compiled<kRead, kPlus, kWrite, kSum>,
     Compiled<kRead, kPlus, kWrite, kSquared, kSum>,
+    Compiled<kRead, kPlus, kPlus, kWrite, kSum>,
+    Compiled<kRead, kRaise, kWrite, kSum>,
+    Compiled<kRead, kShift, kWrite, kSquared, kSum>,
     // Softmax and its gradient.
     Compiled<kRead, kShift, kExp, kSum>,
     Compiled<kRead, kShift, kExp, kWrite, kSum>,
@@ -62,6 +65,8 @@ using Chains = AnyOf<
     Compiled<kRead, kTimes, kWrite, kSum, kRead, kShift, kTimes, kSum>,
     Compiled<kRead, kShift, kScale, kTimes, kColumnSum, kRead, kColumnSum>,
     Compiled<kRead, kSum, kRead, kShift, kTimes, kSum>,
+    Compiled<kRead, kTimes, kWrite, kSum, kRead, kShift, kScale, kWrite, kTimes, kSum>,
+    Compiled<kRead, kIsAtMost, kSplatOr, kWrite, kSum, kRead, kShift, kTimes, kSum>,
     Compiled<kRead, kColumnSum, kRead, kMinus, kTimes, kColumnSum>>;
 // clang-format on
 

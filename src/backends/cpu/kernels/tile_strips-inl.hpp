@@ -223,6 +223,9 @@ constexpr Stage::Spec kRaise{.kind = apply, .fn = Fn::add, .splats = 1};
 constexpr Stage::Spec kShift{.kind = apply, .fn = Fn::sub, .splats = 1};
 constexpr Stage::Spec kScale{.kind = apply, .fn = Fn::mul, .splats = 1};
 constexpr Stage::Spec kRowAffine{.kind = multiply_add, .splats = 3};
+// PyTorch's gradient of ReLU.
+constexpr Stage::Spec kIsAtMost{.kind = apply, .fn = Fn::le, .splats = 1};
+constexpr Stage::Spec kSplatOr{.kind = apply, .fn = Fn::select, .splats = 1};
 }  // namespace stages
 
 }  // namespace plait::cpu::HWY_NAMESPACE

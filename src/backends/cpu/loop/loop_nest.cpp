@@ -103,6 +103,22 @@ int choose_row_axis(const LoopNest& nest, int lane_axis) {
   return best;
 }
 
+// A few rows of a few totals are too little work for a tile. A long axis is then better across the
+// lanes, although its elements must be gathered.
+int choose_lane_axis(const LoopNest& nest) {
+  const int inner = static_cast<int>(nest.shape.size()) - 1;
+  const AxisSet reduced = nest.tiling.reduced_axes;
+  if (reduced == 0 || contains(reduced, inner) || nest.tiling.segment > 1 ||
+      nest.shape[inner] > kVector / 2 ||
+      nest.shape[inner] * nest.shape[choose_row_axis(nest, inner)] > kSquare) {
+    return inner;
+  }
+  for (int axis = inner - 1; axis >= 0; --axis) {
+    if (!contains(reduced, axis) && nest.shape[axis] >= kSquare) return axis;
+  }
+  return inner;
+}
+
 // A short reduced axis inside a kept one, as in a group norm of channels-last images, joins it:
 // the lanes then span both, and their totals are combined at the end.
 void merge_segments(LoopNest& nest) {
@@ -239,8 +255,11 @@ bool suits_streaming(const LoopNest& nest, std::span<const Operand> outputs, boo
   // Rows that have totals are written one by one, and short ones would fill few lines.
   const bool has_ragged_rows =
       tiling.reduces_lanes() && tiling.max_lanes < 2 * kSquare && tiling.max_lanes % kVector != 0;
+  const int64_t lanes = nest.shape[tiling.lane_axis];
+  const bool has_long_runs =
+      lanes >= kSquare || nest.operands.back().strides[tiling.row_axis] == lanes;
   return is_worth_streaming(largest, nest.bytes(), is_heavy) && !has_ragged_rows &&
-         (!transposes || tiling.max_lanes == nest.shape[tiling.lane_axis]);
+         (!transposes || (tiling.max_lanes == lanes && has_long_runs));
 }
 
 }  // namespace
@@ -258,7 +277,7 @@ LoopNest plan_nest(const Step& step, int64_t scale, Isa isa) {
   merge_segments(nest);
 
   Tiling& tiling = nest.tiling;
-  tiling.lane_axis = static_cast<int>(nest.shape.size()) - 1;
+  tiling.lane_axis = choose_lane_axis(nest);
   const int turned = tiling.reduced_axes == 0 ? transposed_axis(nest, tiling.lane_axis) : -1;
   tiling.row_axis = turned >= 0 ? turned : choose_row_axis(nest, tiling.lane_axis);
   // Large tiles would not leave the repeated rows in L1, and whole vectors do well without.

@@ -29,7 +29,9 @@ int64_t near_distance(const Operand& operand, const Tiling& tiling, int64_t move
   const int64_t row_bytes = tiling.max_lanes * place_units(operand);
   const int64_t row_step = operand.strides[tiling.row_axis] * place_units(operand);
   const bool dense = tiling.max_rows == 1 || row_step == row_bytes;
-  if (dense) return move == tiling.max_rows * row_bytes || row_bytes > near ? near : move;
+  // Most of what lies just ahead in a large tile is the tile itself.
+  const int64_t tile_bytes = tiling.max_rows * row_bytes;
+  if (dense) return move == tile_bytes || row_bytes > near || tile_bytes > 2 * near ? near : move;
   return move == tiling.max_rows * row_step ? round_up(ceil_div(near, row_bytes), 4) * row_step
                                             : move;
 }
@@ -78,6 +80,12 @@ void add_prefetches(std::vector<TileOp>& ops, const LoopNest& nest, const TileWa
   if ((alone || !is_long) && outruns_prefetching(nest.bytes(), isa)) return;
   // Some processors keep up with the stores of one short chain by themselves.
   const bool needs_little_help = !is_long && hardware_follows_streams();
+  // They also keep up with a reduction that reads one long row after another in narrow vectors.
+  constexpr int64_t kLongRow = 512;
+  if (needs_little_help && alone && isa < Isa::avx512 && nest.tiling.reduces_lanes() &&
+      nest.tiling.max_lanes >= kLongRow) {
+    return;
+  }
   const bool is_quick = needs_little_help || (!is_long && nest.tiling.reduced_axes != 0);
   const int64_t near = is_quick ? 8 << 10 : is_long && inputs <= 1 ? 4 << 10 : 2 << 10;
   const int64_t places = alone && needs_little_help ? inputs : std::ssize(nest.operands);

@@ -126,22 +126,28 @@ bool is_plain_copy(const Step& step) {
          step.inputs[0].dtype == step.outputs[0].dtype && bits_of(step.inputs[0].dtype) >= 8;
 }
 
-// Of the two axes that a tile would best have.
-int64_t natural_tile(const LoopNest& nest) {
-  const int64_t last = std::ssize(nest.shape) - 1;
+// Whether the innermost axes of the two sides make a good one.
+bool suits_tiles(const LoopNest& nest) {
+  constexpr int64_t kLeastTile = 128, kLeastSide = 8, kLine = 64;
+  const int64_t last = std::ssize(nest.shape) - 1, lanes = nest.shape[last];
   const Dims axes = inner_axes(nest.operands[0]);
-  return nest.shape[last] * nest.shape[axes.empty() || axes[0] == last ? last - 1 : axes[0]];
+  if (axes.empty() || axes[0] == last)
+    return lanes * nest.shape[last - 1] >= kLeastTile ||
+           (is_run(nest) && lanes * place_units(nest.operands[0]) >= kLine);
+  const int64_t rows = nest.shape[axes[0]];
+  // Pixels that lie end to end go to or from planes in vectors, however few their channels.
+  const bool interleaves = lanes < rows ? axes[0] == last - 1 : axes.size() > 1 && axes[1] == last;
+  return std::min(lanes, rows) >= kLeastSide || (interleaves && lanes * rows >= kLeastTile);
 }
 
 }  // namespace
 
 KernelPtr try_make_table_copy(const KernelRequest& request) {
-  constexpr int64_t kWorthATable = 1 << 11, kLeastTile = 128;
+  constexpr int64_t kWorthATable = 1 << 11;
   const Step& step = request.step;
   if (!is_plain_copy(step) || element_count(step.outputs[0].shape) < kWorthATable) return nullptr;
   LoopNest nest = plan_nest(step, 1, request.options.isa);
-  const bool moves_lines = is_run(nest) && bytes_of(step.inputs[0].dtype, nest.shape.back()) >= 64;
-  if (nest.has_sparse_output || moves_lines || natural_tile(nest) >= kLeastTile) return nullptr;
+  if (nest.has_sparse_output || suits_tiles(nest)) return nullptr;
   auto kernel = std::make_unique<TableCopy>(std::move(nest), request.options.nthr);
   return kernel->is_usable() ? std::move(kernel) : nullptr;
 }

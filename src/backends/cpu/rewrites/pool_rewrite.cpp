@@ -21,7 +21,7 @@ bool is_global(const Axis& axis) {
 bool tiles_the_image(const Axis& axis) {
   constexpr int64_t kLongestResized = 1 << 20;
   return axis.kernel == axis.stride && axis.pad_begin == 0 && axis.dilation == 1 &&
-         axis.outputs * axis.kernel == axis.inputs && axis.inputs <= kLongestResized;
+         axis.outputs * axis.kernel <= axis.inputs && axis.inputs <= kLongestResized;
 }
 
 // Whether its gradient is itself an average, over windows that are all as large.
@@ -54,10 +54,15 @@ Expr specialised_pool(Expr pool, Facts& facts) {
   if (op.backward && !maximum) {
     const Expr shares = with_type(first / count, pool.dtype());
     if (global) return broadcast(shares, pool.shape());
-    if (std::ranges::all_of(geometry, tiles_the_image)) {
+    if (element_count(first.shape()) > 0 && std::ranges::all_of(geometry, tiles_the_image)) {
       const ir::Resize repeat{.filter = ir::Resize::Filter::nearest_exact,
                               .scales = std::vector<double>(op.kernel.size())};
-      return make(repeat, {shares}, pool.dtype(), pool.shape());
+      Dims covered = first.shape();
+      for (size_t i = 0; i < op.kernel.size(); ++i) covered[2 + i] *= op.kernel[i];
+      Expr result = make(repeat, {shares}, pool.dtype(), covered);
+      for (int axis = pool.rank(); axis-- > 2;)
+        result = padded(result, axis, 0, pool.extent(axis) - covered[axis]);
+      if (!op.channels_last || covered == pool.shape()) return result;
     }
     const bool counts_padding = op.kind == Pool::Kind::average_with_padding;
     if (std::ranges::all_of(
