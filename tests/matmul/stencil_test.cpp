@@ -90,9 +90,9 @@ TEST_CASE("the gradient of an average is a broadcast, a resize or an average whe
     return check_against_reference(graph).executable->report().kernels.back();
   };
   CHECK(steps_for(7, 7, 7, 0).starts_with("loop"));
-  CHECK(steps_for(21, 7, 7, 0).starts_with("resize"));
+  CHECK(steps_for(28, 7, 7, 0).starts_with("resize"));
   CHECK(steps_for(21, 5, 1, 1) == "pooling");
-  CHECK(steps_for(23, 7, 7, 0).starts_with("loop"));
+  CHECK(steps_for(30, 7, 7, 0).starts_with("loop"));
   CHECK(steps_for(21, 7, 7, 1) == "pooling backward");
 }
 

@@ -161,6 +161,19 @@ TEST_CASE("no gradient is left to reference code, whatever its groups, strides a
   }
 }
 
+TEST_CASE("the gradient of pointwise weights is a matmul, unless its planar images are small") {
+  const auto [size, channels_last] =
+      GENERATE(std::pair(14, false), std::pair(5, false), std::pair(5, true));
+  Sliding s(20, 33, size, 1);
+  s.x[0] = s.y[0] = 3;
+  ir::Graph graph;
+  const Dims order = image_order(4, channels_last);
+  const Expr x = add_input(graph, s.x, DType::f32, dense_strides(s.x, order));
+  add_output(s.convolve(Direction::backward_weights, x,
+                        add_input(graph, s.y, DType::f32, dense_strides(s.y, order))));
+  CHECK(runs_kernel(check_against_reference(graph), "matmul") == (size > 5 || channels_last));
+}
+
 TEST_CASE("the gradient of few weights is summed in parts, and that of an empty batch is zero") {
   Sliding s = GENERATE(Sliding(5, 7, 30, 3), Sliding(20, 50, 64, 3, 2), Sliding(70, 9, 32, 1));
   s.x[0] = s.y[0] = GENERATE(0, 2);

@@ -14,7 +14,7 @@ constexpr int64_t kTileElements = 2048;
 constexpr int64_t kLongestWholeRow = 16384;
 // Up to this length, the other operands of a transposition go through memory in order.
 constexpr int64_t kLongestTransposedRow = 512;
-constexpr int64_t kVector = 16, kSquare = 64, kStretch = 256, kTransposedSide = 64;
+constexpr int64_t kVector = 16, kSquare = 64, kStretch = 256, kTransposedSide = 64, kVeryShort = 4;
 
 int64_t distinct_elements(const Operand& operand) {
   int64_t count = operand.is_index ? 0 : 1;
@@ -90,13 +90,15 @@ int transposed_axis(const LoopNest& nest, int lane_axis) {
 // The innermost axis that may be the rows, unless it makes a small tile and another is longer.
 int choose_row_axis(const LoopNest& nest, int lane_axis) {
   const AxisSet reduced = nest.tiling.reduced_axes;
+  // Very short rows would then be gathered element by element, which only a tiny tile repays.
+  const int64_t lanes = nest.shape[lane_axis],
+                small = lanes <= kVeryShort && reduced == 0 ? 32 : kTileElements / 8;
   int best = -1;
   for (int axis = static_cast<int>(nest.shape.size()); axis-- > 0;) {
     if (axis == lane_axis ||
         (reduced != 0 && contains(reduced, axis) == contains(reduced, lane_axis)))
       continue;
-    if (best < 0 || (nest.shape[best] * nest.shape[lane_axis] < kTileElements / 8 &&
-                     nest.shape[axis] > nest.shape[best])) {
+    if (best < 0 || (nest.shape[best] * lanes < small && nest.shape[axis] > nest.shape[best])) {
       best = axis;
     }
   }
@@ -264,6 +266,18 @@ bool suits_streaming(const LoopNest& nest, std::span<const Operand> outputs, boo
 
 }  // namespace
 
+bool is_plain_copy(const Step& step) {
+  const Loop& loop = std::get<Loop>(step.work);
+  return loop.program.code.size() == 1 && loop.reduced_axes == 0 && step.inputs.size() == 1 &&
+         step.outputs.size() == 1 && !step.inputs[0].is_index &&
+         step.inputs[0].dtype == step.outputs[0].dtype && bits_of(step.inputs[0].dtype) >= 8;
+}
+
+bool LoopNest::has_consecutive_rows() const {
+  return std::ranges::all_of(operands,
+                             [](const Operand& operand) { return operand.strides.back() == 1; });
+}
+
 int64_t LoopNest::bytes() const {
   int64_t all = 0;
   for (const Operand& operand : operands) all += distinct_bytes(operand);
@@ -284,10 +298,10 @@ LoopNest plan_nest(const Step& step, int64_t scale, Isa isa) {
   tiling.repeats_rows =
       can_repeat_rows(nest) && (scale == 1 || nest.shape[tiling.lane_axis] % 8 != 0 ||
                                 nest.shape[tiling.lane_axis] < kVector);
-  // Very short rows are worth a transposition, to fill the vectors.
-  constexpr int64_t kVeryShort = 4;
-  if (nest.shape[tiling.lane_axis] <= kVeryShort && !tiling.repeats_rows && tiling.segment == 1 &&
-      nest.shape[tiling.row_axis] >= kTransposedSide) {
+  // Very short rows are worth a transposition, to fill the vectors, unless they are only copied.
+  if (nest.shape[tiling.lane_axis] <= kVeryShort &&
+      !(is_plain_copy(step) && nest.has_consecutive_rows()) && !tiling.repeats_rows &&
+      tiling.segment == 1 && nest.shape[tiling.row_axis] >= kTransposedSide) {
     std::swap(tiling.lane_axis, tiling.row_axis);
   }
   const Operand& output = nest.operands.back();

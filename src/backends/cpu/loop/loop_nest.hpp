@@ -15,8 +15,12 @@ struct LoopNest {
   bool has_sparse_output = false;  // The last is large, and has gaps that other steps may fill.
   int first_walked_axis = -1;      // If not the innermost: the one that changes from tile to tile.
 
-  int64_t bytes() const;  // That all the operands take.
+  bool has_consecutive_rows() const;  // In every operand, along the innermost axis.
+  int64_t bytes() const;              // That all the operands take.
 };
+
+// Whether a loop only moves whole bytes from one tensor to another.
+bool is_plain_copy(const Step& step);
 
 // Tiles are `scale` times the size that suits L1.
 LoopNest plan_nest(const Step& step, int64_t scale, Isa isa);

@@ -41,11 +41,6 @@ Dims inner_axes(const Operand& operand) {
   return axes;
 }
 
-// Whether the innermost axis is consecutive on both sides.
-bool is_run(const LoopNest& nest) {
-  return nest.operands[0].strides.back() == 1 && nest.operands[1].strides.back() == 1;
-}
-
 class TableCopy final : public Kernel {
  public:
   TableCopy(LoopNest nest, int nthr)
@@ -87,7 +82,8 @@ class TableCopy final : public Kernel {
  private:
   // What is consecutive on both sides goes in larger pieces, the last of which may overlap.
   void take_run() {
-    const int64_t bytes = element_ * (is_run(nest_) ? std::exchange(nest_.shape.back(), 1) : 1);
+    const int64_t bytes =
+        element_ * (nest_.has_consecutive_rows() ? std::exchange(nest_.shape.back(), 1) : 1);
     piece_ = std::min(kLargestPiece, static_cast<int64_t>(std::bit_floor<uint64_t>(bytes)));
     for (int64_t at = 0; at < bytes; at += piece_)
       moves_.push_back({std::min(at, bytes - piece_), std::min(at, bytes - piece_)});
@@ -119,21 +115,14 @@ class TableCopy final : public Kernel {
   std::optional<TileWalk> walk_;
 };
 
-bool is_plain_copy(const Step& step) {
-  const Loop& loop = std::get<Loop>(step.work);
-  return loop.program.code.size() == 1 && loop.reduced_axes == 0 && step.inputs.size() == 1 &&
-         step.outputs.size() == 1 && !step.inputs[0].is_index &&
-         step.inputs[0].dtype == step.outputs[0].dtype && bits_of(step.inputs[0].dtype) >= 8;
-}
-
-// Whether the innermost axes of the two sides make a good one.
+// Whether the innermost axes of the two sides make a good tile.
 bool suits_tiles(const LoopNest& nest) {
   constexpr int64_t kLeastTile = 128, kLeastSide = 8, kLine = 64;
   const int64_t last = std::ssize(nest.shape) - 1, lanes = nest.shape[last];
   const Dims axes = inner_axes(nest.operands[0]);
   if (axes.empty() || axes[0] == last)
     return lanes * nest.shape[last - 1] >= kLeastTile ||
-           (is_run(nest) && lanes * place_units(nest.operands[0]) >= kLine);
+           (nest.has_consecutive_rows() && lanes * place_units(nest.operands[0]) >= kLine);
   const int64_t rows = nest.shape[axes[0]];
   // Pixels that lie end to end go to or from planes in vectors, however few their channels.
   const bool interleaves = lanes < rows ? axes[0] == last - 1 : axes.size() > 1 && axes[1] == last;

@@ -19,7 +19,7 @@ using ir::Expr;
 
 // With fewer outputs in a group, gathering the windows costs more than multiplying them.
 constexpr int64_t kLeastGroupOutputs = 4, kLeastChannelsLastOutputs = 16;
-constexpr int64_t kPixelsThatRepayPacking = 600;
+constexpr int64_t kPixelsThatRepayPacking = 600, kManyPlanes = 16;
 constexpr int64_t kLeastTileInputs = 16;  // Fewer channels leave the tiles of AMX mostly empty.
 
 // On a very small image, the outer taps of a kernel may meet nothing but padding.
@@ -82,7 +82,9 @@ class Rewrite {
     if (shifts_planes)
       return with_type(on_shifted_planes(op_, x_.codes, w_.codes, conv_.shape()), conv_.dtype());
     const bool overlaps = element_count(op_.kernel) > 1, constant = facts_.is_constant(w_.codes);
-    const bool wide = outputs >= kLeastChannelsLastOutputs;
+    // Gathering the windows of many planes would cost more than lanes that are partly empty.
+    const bool wide = outputs >= kLeastChannelsLastOutputs ||
+                      (op_.groups == 1 && outputs > kLeastGroupOutputs && inputs >= kManyPlanes);
     // Turning weights round on each run is several times quicker into the channels-last order.
     op_.channels_last |= adjoint && !depthwise && overlaps && !constant &&
                          element_count(w_.codes.shape()) > 2 * element_count(conv_.shape());
@@ -147,7 +149,7 @@ class Rewrite {
     std::optional<Expr> result;
     if ((is_quicker && op_.channels_last) || gradient_suits_library(isa))
       result = on_tuned_library(true);
-    return result ? *result : own_weight_gradient(conv_);
+    return result ? *result : own_weight_gradient(conv_, facts_);
   }
 
   Expr strided_adjoint(bool narrow, const Options& options) {

@@ -54,7 +54,10 @@ Expr specialised_pool(Expr pool, Facts& facts) {
   if (op.backward && !maximum) {
     const Expr shares = with_type(first / count, pool.dtype());
     if (global) return broadcast(shares, pool.shape());
-    if (element_count(first.shape()) > 0 && std::ranges::all_of(geometry, tiles_the_image)) {
+    // A resize is slow on very short rows.
+    const bool has_long_rows = op.channels_last || first.extent(-1) >= 4;
+    if (element_count(first.shape()) > 0 && has_long_rows &&
+        std::ranges::all_of(geometry, tiles_the_image)) {
       const ir::Resize repeat{.filter = ir::Resize::Filter::nearest_exact,
                               .scales = std::vector<double>(op.kernel.size())};
       Dims covered = first.shape();

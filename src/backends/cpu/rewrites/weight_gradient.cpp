@@ -3,6 +3,7 @@
 
 #include "backends/cpu/rewrites/convolution_weights.hpp"
 #include "backends/cpu/rewrites/product_rewrites.hpp"
+#include "base/axis_orders.hpp"
 
 namespace plait::cpu {
 namespace {
@@ -38,13 +39,41 @@ Expr by_channels(Expr conv, Conv op, int64_t pixels) {
               {parts, element_count(op.kernel), op.groups});
 }
 
+// Windows of one pixel each are the image itself, which a matmul reads in place.
+std::optional<Expr> by_matmul(Expr conv, Facts& facts) {
+  const Conv op = *conv.node().as<Conv>();
+  const Expr x = conv.arg(0), dy = conv.arg(1);
+  const int64_t outputs = conv.extent(0), inputs = conv.extent(1);
+  const bool pointwise = op.groups == 1 && element_count(conv.shape()) == outputs * inputs &&
+                         std::ranges::max(op.window.strides) == 1 &&
+                         std::ranges::count(op.window.pads_begin, 0) == conv.rank() - 2 &&
+                         spliced(x.shape(), 1, 2, {outputs}) == dy.shape();
+  // Planar images are multiplied one by one, so each must have the pixels to repay its own sums.
+  // Many interleaved channels are better copied, as windows are.
+  const bool channels_last = facts.inner_axis(x) == 1;
+  const int64_t images = channels_last ? 1 : x.extent(0),
+                pixels = element_count(x.shape()) / inputs / images;
+  const int64_t fewer = std::min(inputs, outputs);
+  const bool repays =
+      channels_last ? fewer <= 32 : images == 1 || pixels >= std::max<int64_t>(128, fewer);
+  if (!pointwise || !repays) return std::nullopt;
+  const auto by_channel = [&](Expr image) {
+    return reshape(channels_last ? swap_axes(image, 0, 1) : image,
+                   {images, image.extent(1), pixels});
+  };
+  const Expr sums =
+      specialised_matmul(ir::matmul(by_channel(dy), swap_axes(by_channel(x), 1, 2)), facts);
+  return with_type(reshape(reduce(Fn::add, sums, axis_bit(0)), conv.shape()), conv.dtype());
+}
+
 }  // namespace
 
-Expr own_weight_gradient(Expr conv) {
+Expr own_weight_gradient(Expr conv, Facts& facts) {
   Conv op = *conv.node().as<Conv>();
   const Expr x = conv.arg(0), dy = conv.arg(1);
   if (element_count(x.shape()) == 0 || element_count(dy.shape()) == 0)
     return broadcast(literal(conv.graph(), 0, conv.dtype()), conv.shape());
+  if (const std::optional<Expr> sum = by_matmul(conv, facts)) return *sum;
   op.kernel = kernel_of(conv);
   const int64_t outputs = conv.extent(0), inputs = conv.extent(1), taps = element_count(op.kernel);
   const int64_t pixels = element_count(dy.shape()) / outputs;
