@@ -3,6 +3,7 @@
 
 #include "backends/cpu/rewrites/product_rewrites.hpp"
 #include "backends/cpu/windows/geometry.hpp"
+#include "base/axis_orders.hpp"
 
 namespace plait::cpu {
 namespace {
@@ -33,52 +34,69 @@ bool is_own_adjoint(const Axis& axis, bool counts_padding) {
          axis.reach_of(axis.outputs) == axis.pad_begin + axis.inputs + axis.pad_end;
 }
 
+// The gradient of an average as a broadcast or a resize, if each pixel has one window at most.
+std::optional<Expr> spread_evenly(Expr pool, const Pool& op, const windows::Geometry& geometry) {
+  const Expr dy = pool.arg(0);
+  const Expr shares = with_type(dy / static_cast<double>(element_count(op.kernel)), pool.dtype());
+  if (std::ranges::all_of(geometry, is_global)) return broadcast(shares, pool.shape());
+  if (element_count(dy.shape()) == 0 || !std::ranges::all_of(geometry, tiles_the_image))
+    return std::nullopt;
+  Dims covered = dy.shape();
+  for (size_t i = 0; i < op.kernel.size(); ++i) covered[2 + i] *= op.kernel[i];
+  // The stencil is quicker than a resize of very short rows, or than padding whole pixels.
+  if (op.channels_last ? covered != pool.shape() : dy.extent(-1) < 4) return std::nullopt;
+  const ir::Resize repeat{.filter = ir::Resize::Filter::nearest_exact,
+                          .scales = std::vector<double>(op.kernel.size())};
+  Expr result = make(repeat, {shares}, pool.dtype(), covered);
+  for (int axis = pool.rank(); axis-- > 2;)
+    result = padded(result, axis, 0, pool.extent(axis) - covered[axis]);
+  return result;
+}
+
+// Planes are turned round to put their channels across the lanes, unless their rows are long and
+// the pass is forward. The planes of the whole batch fill those lanes better than a few channels.
+Expr on_stencil(Expr pool, const Pool& op) {
+  constexpr int64_t kVector = 16, kLongRow = 32;
+  const bool joins =
+      !op.channels_last && pool.extent(1) < kVector && (op.backward || pool.extent(-1) < kLongRow);
+  const auto joined = [&](const Dims& shape) {
+    return joins ? spliced(shape, 0, 2, {1, shape[0] * shape[1]}) : shape;
+  };
+  std::vector<Expr> args;
+  for (int i = 0; i < std::ssize(pool.node().args); ++i)
+    args.push_back(reshape(pool.arg(i), joined(pool.arg(i).shape())));
+  return reshape(make(op, args, pool.dtype(), joined(pool.shape())), pool.shape());
+}
+
 }  // namespace
 
 Expr specialised_pool(Expr pool, Facts& facts) {
   Pool op = *pool.node().as<Pool>();
+  op.channels_last = facts.inner_axis(pool) == 1;
   const Expr first = pool.arg(0);
   const windows::Geometry geometry =
       op.backward ? windows::geometry_of(op.window, op.kernel, pool.shape(), first.shape())
                   : windows::geometry_of(op.window, op.kernel, first.shape(), pool.shape());
-  const bool maximum = op.kind == Pool::Kind::max,
-             global = std::ranges::all_of(geometry, is_global);
-  const auto count = static_cast<double>(element_count(op.kernel));
-  op.channels_last = facts.inner_axis(pool) == 1;
-
-  if (global && !op.backward) {
+  const bool maximum = op.kind == Pool::Kind::max;
+  if (!op.backward && std::ranges::all_of(geometry, is_global)) {
     const AxisSet axes = axis_bit(pool.rank()) - axis_bit(2);
+    const auto count = static_cast<double>(element_count(op.kernel));
     return with_type(maximum ? reduce(Fn::max, first, axes) : reduce(Fn::add, first, axes) / count,
                      pool.dtype());
   }
-  if (op.backward && !maximum) {
-    const Expr shares = with_type(first / count, pool.dtype());
-    if (global) return broadcast(shares, pool.shape());
-    // A resize is slow on very short rows.
-    const bool has_long_rows = op.channels_last || first.extent(-1) >= 4;
-    if (element_count(first.shape()) > 0 && has_long_rows &&
-        std::ranges::all_of(geometry, tiles_the_image)) {
-      const ir::Resize repeat{.filter = ir::Resize::Filter::nearest_exact,
-                              .scales = std::vector<double>(op.kernel.size())};
-      Dims covered = first.shape();
-      for (size_t i = 0; i < op.kernel.size(); ++i) covered[2 + i] *= op.kernel[i];
-      Expr result = make(repeat, {shares}, pool.dtype(), covered);
-      for (int axis = pool.rank(); axis-- > 2;)
-        result = padded(result, axis, 0, pool.extent(axis) - covered[axis]);
-      if (!op.channels_last || covered == pool.shape()) return result;
-    }
-    const bool counts_padding = op.kind == Pool::Kind::average_with_padding;
-    if (std::ranges::all_of(
-            geometry, [&](const Axis& axis) { return is_own_adjoint(axis, counts_padding); })) {
-      op.backward = false, op.kind = Pool::Kind::average_with_padding;
-      for (size_t i = 0; i < op.kernel.size(); ++i) {
-        op.window.pads_begin[i] = op.kernel[i] - 1 - op.window.pads_begin[i];
-        op.window.pads_end[i] = op.kernel[i] - 1 - op.window.pads_end[i];
-      }
+  if (!op.backward || maximum) return on_stencil(pool, op);
+
+  if (const std::optional<Expr> spread = spread_evenly(pool, op, geometry)) return *spread;
+  const bool counts_padding = op.kind == Pool::Kind::average_with_padding;
+  if (std::ranges::all_of(geometry,
+                          [&](const Axis& axis) { return is_own_adjoint(axis, counts_padding); })) {
+    op.backward = false, op.kind = Pool::Kind::average_with_padding;
+    for (size_t i = 0; i < op.kernel.size(); ++i) {
+      op.window.pads_begin[i] = op.kernel[i] - 1 - op.window.pads_begin[i];
+      op.window.pads_end[i] = op.kernel[i] - 1 - op.window.pads_end[i];
     }
   }
-  const ir::Node node = pool.node();
-  return {pool.graph(), pool.graph().add(op, node.args, node.dtype, node.shape)};
+  return on_stencil(pool, op);
 }
 
 }  // namespace plait::cpu
