@@ -71,7 +71,8 @@ def lines(draw: random.Random, elements: int) -> Iterator[Case]:
 
 
 def broadcasts(draw: random.Random, elements: int) -> Iterator[Case]:
-    for kind, function in [("Add", torch.add), ("Multiply", torch.mul)] * 3:
+    functions: dict[str, Callable[..., Tensor]] = {"Add": torch.add, "Multiply": torch.mul}
+    for kind, function in [*functions.items()] * 3:
         x = any_tensor(draw, elements)
         other = tensor(*(draw.choice([1, side]) for side in x.shape), dtype=x.dtype)
         yield Case(kind, function, [x, any_order(draw, other, 0.25)])

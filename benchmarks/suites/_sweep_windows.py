@@ -70,10 +70,10 @@ class Convolution:
 
     def gradient(self, which: int, dy: Tensor, x: Tensor, weights: Tensor) -> Tensor:
         wanted = [each == which for each in range(3)]
-        result: Tensor = aten.convolution_backward(dy, x, weights, *self.aten_arguments, wanted)[
-            which
-        ]
-        return result
+        all_three: list[Tensor] = aten.convolution_backward(
+            dy, x, weights, *self.aten_arguments, wanted
+        )
+        return all_three[which]
 
 
 def convolutions(draw: random.Random, elements: int) -> Iterator[Case]:

@@ -115,6 +115,26 @@ TEST_CASE("the gradient of pooling is right where large windows meet the cuts be
   }
 }
 
+TEST_CASE("the maximum of a quantised image is taken on its codes, unless its scale is negative") {
+  int on_codes = 0;
+  for (int seed = 0; seed < case_count(40); ++seed) {
+    Draws draws(seed);
+    const Sliding s(draws, 1, 1, draws.pick({16, 85}));
+    const double scale = draws.pick({0.25, 0.25, -0.25});
+    ir::Graph graph;
+    const Expr codes =
+        add_input(graph, s.x, draws.pick({DType::u8, DType::s8}), image_strides(draws, s.x, true));
+    const Expr x = (cast(codes, DType::f32) - draws.pick({0.0, 5.0})) * scale;
+    add_output(
+        make(ir::Pool{ir::Pool::Kind::max, false, s.kernel, s.window}, {x}, DType::f32, s.y));
+    const std::string steps = steps_of(check_against_reference(graph, 0, draws.options()));
+    CAPTURE(seed, steps);
+    CHECK((scale > 0 || steps.contains("pool")));
+    on_codes += !steps.contains("pool");
+  }
+  CHECK(on_codes > case_count(40) / 3);
+}
+
 TEST_CASE("long rows are taken in parts, in place, whatever their channels and layout") {
   using Kind = ir::Pool::Kind;
   for (int seed = 0; seed < case_count(150); ++seed) {

@@ -83,22 +83,24 @@ TEST_CASE("an image that grows and changes its layout is turned round first") {
 
 TEST_CASE("an enlargement too large for any cache is whole") {
   constexpr int64_t kSide = 58, kScale = 8;
-  // Whole vectors go straight to memory.
+  // Whole vectors that are aligned go straight to memory.
   const int64_t channels = GENERATE(61, 64);
   const Dims shape = {1, channels, kSide, kSide}, order = {0, 2, 3, 1};
   ir::Graph graph;
   const ir::Expr y = resized(add_input(graph, shape, DType::f32, dense_strides(shape, order)),
                              {kSide * kScale, kSide * kScale}, {Filter::nearest});
   add_output(y, dense_strides(y.shape(), order));
-  const Tensors inputs = random_inputs(graph);
-  const Tensors outputs = run(compile_for_cpu(graph, {.nthr = 3}), inputs);
+  Tensors inputs = random_inputs(graph);
+  const AlignedBytes output = allocate_aligned(bytes_of(DType::f32, element_count(y.shape())));
+  void *const from[] = {inputs[0].bytes.data()}, *const to[] = {output.get()};
+  compile_for_cpu(graph, {.nthr = 3}).execute({from, to});
   constexpr int64_t kWidth = kSide * kScale;
   const int64_t pixel_bytes = bytes_of(DType::f32, channels);
   int64_t wrong = 0;
   for (int64_t pixel = 0; pixel < kWidth * kWidth; ++pixel) {
     const int64_t source = pixel / kWidth / kScale * kSide + pixel % kWidth / kScale;
-    wrong += std::memcmp(&outputs[0].bytes[pixel * pixel_bytes],
-                         &inputs[0].bytes[source * pixel_bytes], pixel_bytes) != 0;
+    wrong += std::memcmp(output.get() + pixel * pixel_bytes, &inputs[0].bytes[source * pixel_bytes],
+                         pixel_bytes) != 0;
   }
   CHECK(wrong == 0);
 }

@@ -118,8 +118,15 @@ using Chains = AnyOf<
     // Quantising, dequantising, and a batch norm and ReLU between the two.
     Compiled<kRead, kScale, kRoundTo<DType::s8>>,
     Compiled<kRead, kRowAffine, kRoundTo<DType::u8>>,
+    Compiled<kRead, kScale, kRoundTo<DType::u8>>,
+    Compiled<kRead, kTimes, kRoundTo<DType::s8>>,
     Between<DType::s8, DType::f32, kScale>,
+    Between<DType::u8, DType::f32, kScale>,
+    Between<DType::u8, DType::f32, kShift, kScale>,
     Compiled<kReadAs<DType::s8>, kScale, kAffine, kAtLeast, kScale, kRoundTo<DType::s8>>,
+    // The epilogues of a quantised convolution with a ReLU, without a bias and with one.
+    Compiled<kRead, kTimes, kAtLeast, kScale, kRoundTo<DType::u8>>,
+    Compiled<kRead, kAffine, kAtLeast, kScale, kRoundTo<DType::u8>>,
     // The gradients of softmax, and of layer and batch norms.
     Compiled<kRead, kShift, kTimes, kWrite>,
     Compiled<kRead, kMinus, kTimes, kWrite>,

@@ -68,6 +68,39 @@ Expr on_stencil(Expr pool, const Pool& op) {
   return reshape(make(op, args, pool.dtype(), joined(pool.shape())), pool.shape());
 }
 
+// The maxima along one axis of an image of bytes, from a slice for each tap.
+Expr maxima_along(Expr image, int along, const Axis& axis) {
+  const int64_t after =
+      std::max<int64_t>(axis.reach_of(axis.outputs) - axis.pad_begin - axis.inputs, 0);
+  image = padded(image, along, axis.pad_begin, after, lowest_of(image.dtype()));
+  Expr maxima = slice(image, along, 0, axis.outputs, axis.stride);
+  for (int64_t tap = 1; tap < axis.kernel; ++tap)
+    maxima = maximum(maxima, slice(image, along, tap, axis.outputs, axis.stride));
+  return maxima;
+}
+
+// A positive scale keeps the order of the codes, and a vector holds four times as many of those.
+std::optional<Expr> on_codes(Expr pool, const Pool& op, const windows::Geometry& geometry) {
+  constexpr int64_t kLeastChannels = 16, kMostTaps = 7;
+  const auto suits = [](const Axis& axis) {
+    return axis.kernel <= kMostTaps && axis.dilation == 1 && axis.pad_begin >= 0 &&
+           axis.taps_of(0).size() > 0 && axis.taps_of(axis.outputs - 1).size() > 0;
+  };
+  if (!op.channels_last || pool.extent(1) < kLeastChannels || !std::ranges::all_of(geometry, suits))
+    return std::nullopt;
+  const std::optional<Quantised> x = match_quantised(pool.arg(0));
+  if (!x || !x->has_8_bit_integers()) return std::nullopt;
+  const auto scale = literal_value(cast(x->scale, DType::f32));
+  const auto zero_point = literal_value(cast(x->zero_point, DType::f32));
+  if (!scale || !zero_point || !(scale->real > 0)) return std::nullopt;
+  const Dims order = image_order(pool.rank(), true);
+  Expr codes = transpose(x->codes, order);
+  for (int along = 1; along < pool.rank() - 1; ++along)
+    codes = maxima_along(codes, along, geometry[windows::kAxes + 1 + along - pool.rank()]);
+  const Expr maxima = cast(transpose(codes, inverse_order(order)), DType::f32);
+  return with_type((maxima - zero_point->real) * scale->real, pool.dtype());
+}
+
 }  // namespace
 
 Expr specialised_pool(Expr pool, Facts& facts) {
@@ -83,6 +116,9 @@ Expr specialised_pool(Expr pool, Facts& facts) {
     const auto count = static_cast<double>(element_count(op.kernel));
     return with_type(maximum ? reduce(Fn::max, first, axes) : reduce(Fn::add, first, axes) / count,
                      pool.dtype());
+  }
+  if (!op.backward && maximum) {
+    if (const std::optional<Expr> result = on_codes(pool, op, geometry)) return *result;
   }
   if (!op.backward || maximum) return on_stencil(pool, op);
 
