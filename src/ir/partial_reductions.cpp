@@ -14,9 +14,10 @@ Expr reduce_in_parts(Expr reduction, int axis, int64_t count, Parts parts) {
   const AxisSet across = axis_bit(axis + interleaved);
   const AxisSet within = (after_splitting(axes, axis) | axis_bit(axis + 1)) & ~across;
   const Expr partial = reduce(fn, reshape(slice(x, axis, 0, whole), shape), within);
-  const Expr result = reshape(reduce(fn, partial, across), reduction.shape());
-  if (whole == extent) return result;
-  return apply(fn, {result, reduce(fn, slice(x, axis, whole, extent - whole), axes)});
+  Expr result = reshape(reduce(fn, partial, across), reduction.shape());
+  if (whole < extent)
+    result = apply(fn, {result, reduce(fn, slice(x, axis, whole, extent - whole), axes)});
+  return with_type(result, reduction.dtype());
 }
 
 }  // namespace plait::ir

@@ -137,6 +137,9 @@ TEST_CASE("a few interleaved channels are reduced several pixels at a time") {
           ir::reduce(fn, add_input(graph, {2, 5, pixels}, DType::u8, {5 * pixels, 1, 5}), 0b101));
       check_everywhere(graph);
       CHECK(compile_for_cpu(graph).steps.size() >= 4);
+      add_output(
+          with_type(ir::reduce(fn, add_input(graph, {pixels, 7}, DType::f16), 1), DType::f16));
+      check_everywhere(graph, 2e-3);
     }
   }
 }

@@ -43,9 +43,11 @@ TEST_CASE("the gradient of depthwise weights matches the reference, in parts and
       return add_input(graph, shape, dtype, image_strides(draws, shape, draws.chance(2)));
     };
     const Expr x = image(s.x);
-    add_output(s.convolve(Direction::backward_weights, x, image(s.y)) * 2);
+    const Expr gradient = s.convolve(Direction::backward_weights, x, image(s.y));
+    add_output(seed % 2 == 0 ? gradient * 2 : with_type(gradient, dtype));
     CAPTURE(seed, s.x, s.y, s.kernel, dtype);
-    const Plan plan = check_against_reference(graph, 2e-5, draws.options());
+    const Plan plan = check_against_reference(
+        graph, std::max(2e-5, epsilon_of(graph.outputs[0].dtype)), draws.options());
     CHECK((runs_kernel(plan, "weight gradient") || runs_kernel(plan, "oneDNN")));
   }
 }
@@ -70,13 +72,14 @@ TEST_CASE("pooling, forward and backward, matches the reference") {
     };
     std::vector<Expr> args = {image(op.backward ? s.y : s.x)};
     if (op.backward && op.kind == Kind::max) args.push_back(image(s.x));
-    const Expr y = draws.epilogue(make(op, args, DType::f32, op.backward ? s.x : s.y), 1);
+    const Expr pooled = make(op, args, DType::f32, op.backward ? s.x : s.y);
+    const Expr y = seed % 3 == 0 ? with_type(pooled, dtype) : draws.epilogue(pooled, 1);
     add_output(y, image_strides(draws, y.shape(), channels_last));
     Tensors inputs = random_inputs(graph, seed);
     Tensor& last = inputs[args.size() - 1];
     last.set(draws.between(0, last.size() - 1), draws.pick<double>({NAN, -INFINITY, 0}));
     CAPTURE(s.x, s.kernel, s.y, op.backward, op.kind);
-    check_against_reference(graph, 1e-5, draws.options(), inputs);
+    check_against_reference(graph, std::max(1e-5, epsilon_of(y.dtype())), draws.options(), inputs);
   }
 }
 

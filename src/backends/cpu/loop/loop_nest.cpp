@@ -116,7 +116,7 @@ int choose_lane_axis(const LoopNest& nest) {
     return inner;
   }
   for (int axis = inner - 1; axis >= 0; --axis) {
-    if (!contains(reduced, axis) && nest.shape[axis] >= kSquare) return axis;
+    if (!contains(reduced, axis) && nest.shape[axis] >= 8 * nest.shape[inner]) return axis;
   }
   return inner;
 }

@@ -67,12 +67,14 @@ class Rewrite {
     const bool on_amx = inputs >= kLeastTileInputs && w_.codes.dtype() == DType::bf16 &&
                         !of_weights && std::ranges::max(op_.window.strides) == 1 &&
                         element_count(kernel_of(conv_.arg(1))) > 1 && matrix_unit_of(options.isa);
-    if (on_amx) return library_convolution(conv_, op_.channels_last, facts_);
+    if (on_amx) {
+      if (const auto result = on_tuned_library(op_.channels_last)) return *result;
+    }
     if (of_weights) return weight_gradient(depthwise, narrow && outputs > 1, options.isa);
     if (in_parts) return strided_adjoint(narrow, options);
     const bool shifts_planes = !depthwise && x_.codes == conv_.arg(0) && w_.codes == conv_.arg(1) &&
                                suits_shifted_planes(conv_, op_.channels_last, narrow);
-    if (narrow && !shifts_planes && bits_of(w_.codes.dtype()) > 8) {
+    if (narrow && !shifts_planes && repays_a_call() && bits_of(w_.codes.dtype()) > 8) {
       if (const auto result = on_tuned_library()) return *result;
     }
 
@@ -125,6 +127,12 @@ class Rewrite {
     return op_.groups == 1 && element_count(kernel_of(conv_)) > 1 &&
            element_count(dy.shape()) >= most_pixels * outputs &&
            outputs < (op_.channels_last ? 128 : 48);
+  }
+
+  // Calling oneDNN takes several microseconds.
+  bool repays_a_call() const {
+    constexpr double kLeastProducts = 4000;
+    return 1.0 * pixels() * element_count(conv_.arg(1).shape()) >= kLeastProducts;
   }
 
   std::optional<Expr> on_tuned_library(bool channels_last) {

@@ -82,7 +82,9 @@ Expr own_weight_gradient(Expr conv, Facts& facts) {
   // Sums are not transposed as they are made.
   const Expr sum = parts.extent(0) == 1 ? parts : materialise(reduce(Fn::add, parts, axis_bit(0)));
   const Dims shape = depthwise ? Dims{1, taps, outputs} : Dims{outputs, taps, inputs};
-  return with_type(reshape(swap_axes(reshape(sum, shape), 1, 2), conv.shape()), conv.dtype());
+  const Expr result = reshape(swap_axes(reshape(sum, shape), 1, 2), conv.shape());
+  // The depthwise kernel stores only f32.
+  return depthwise ? cast(result, conv.dtype()) : with_type(result, conv.dtype());
 }
 
 }  // namespace plait::cpu
