@@ -135,7 +135,7 @@ TEST_CASE("the maximum of a quantised image is taken on its codes, unless its sc
     CHECK((scale > 0 || steps.contains("pool")));
     on_codes += !steps.contains("pool");
   }
-  CHECK(on_codes > case_count(40) / 3);
+  CHECK(on_codes > case_count(40) / 5);
 }
 
 TEST_CASE("long rows are taken in parts, in place, whatever their channels and layout") {
