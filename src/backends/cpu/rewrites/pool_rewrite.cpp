@@ -63,6 +63,7 @@ Expr on_stencil(Expr pool, const Pool& op) {
     return joins ? spliced(shape, 0, 2, {1, shape[0] * shape[1]}) : shape;
   };
   std::vector<Expr> args;
+  args.reserve(pool.node().args.size());
   for (int i = 0; i < std::ssize(pool.node().args); ++i)
     args.push_back(reshape(pool.arg(i), joined(pool.arg(i).shape())));
   return reshape(make(op, args, pool.dtype(), joined(pool.shape())), pool.shape());

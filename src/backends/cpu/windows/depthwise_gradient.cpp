@@ -123,6 +123,7 @@ class DepthwiseGradient final : public Kernel {
     const Pixels x = image_.copy(frame.buffers, inputs, in_slot(image_offset_), block_);
     const Pixels dy = gradient_.copy(frame.buffers, windows, in_slot(gradient_offset_), block_);
     const auto add =
+        // NOLINTNEXTLINE(misc-redundant-expression): they differ on wider vectors.
         block_ == kChannelUnit ? AddProducts<kChannelUnit / kLanes> : AddProducts<kMostVectors>;
 
     const auto& [planes, box_rows, box_columns] = windows.along;
