@@ -265,8 +265,8 @@ class Grouper {
       const int dimension = split->dimension;
       host.domain.insert(host.domain.begin() + dimension + 1, split->inner_extent);
       host.domain[dimension] /= split->inner_extent;
-      host.reduced = after_splitting(host.reduced, dimension) | (host.reduced & axis_bit(dimension))
-                                                                    << 1;
+      host.reduced = after_splitting(host.reduced, dimension);
+      if (contains(host.reduced, dimension)) host.reduced |= axis_bit(dimension + 1);
       for (Term& other : host.terms) split_dimension(other.map, *split);
     }
     return false;

@@ -4,6 +4,14 @@
 
 namespace plait::compiler {
 
+Step copy_step(const Operand& from, const Operand& to, std::vector<int> origins) {
+  const Instruction load{.kind = Instruction::Kind::load, .dtype = from.dtype, .input = 0};
+  return {.work = Loop{{{load}, {0}}},
+          .inputs = {from},
+          .outputs = {to},
+          .origins = std::move(origins)};
+}
+
 Placement::Placement(const ir::Graph& graph, const Layouts& layouts, Schedule& schedule)
     : graph_(graph), layouts_(layouts), schedule_(schedule), operands_(graph.size()) {
   for (int port = 0; port < std::ssize(graph.inputs); ++port)
@@ -56,11 +64,9 @@ Operand Placement::copy(const Operand& from, Dims strides, int origin) {
   const int64_t count = element_count(from.shape);
   const int buffer = add_buffer({Buffer::Kind::temporary, -1, bytes_of(from.dtype, count)});
   Operand to{buffer, 0, from.dtype, from.shape, std::move(strides)};
-  const Instruction load{.kind = Instruction::Kind::load, .dtype = from.dtype, .input = 0};
-  if (count > 0) {
-    schedule_.steps.push_back({Loop{{{load}, {0}}}, {from}, {to}});
-    if (origin >= 0) schedule_.steps.back().origins = {origin};
-  }
+  if (count > 0)
+    schedule_.steps.push_back(
+        copy_step(from, to, origin >= 0 ? std::vector{origin} : std::vector<int>{}));
   return to;
 }
 

@@ -4,6 +4,8 @@
 #include <ranges>
 #include <utility>
 
+#include "compiler/placement.hpp"
+
 namespace plait::compiler {
 namespace {
 
@@ -35,11 +37,6 @@ std::optional<Operand> choose_model(const Step& step) {
   };
   if (length(from) == 0 && length(to) == 0) return std::nullopt;
   return length(to) > length(from) ? *output : *input;
-}
-
-Step copy_step(const Operand& from, const Operand& to, const std::vector<int>& origins) {
-  const Instruction load{.kind = Instruction::Kind::load, .dtype = from.dtype, .input = 0};
-  return {.work = Loop{{{load}, {0}}}, .inputs = {from}, .outputs = {to}, .origins = origins};
 }
 
 }  // namespace

@@ -32,7 +32,7 @@ struct Conv {
     library,
     product,    // Forward, with w as [groups, IC / groups * taps, OC / groups].
     winograd,   // Forward, with w transformed: [16, IC, OC], packed.
-    depthwise,  // Forward, with w as f32 [taps, C].
+    depthwise,  // Forward, with w as f32 [taps, C]; or dw, as f32 [parts, taps, C].
   };
   Method method = Method::library;
   bool channels_last = false;   // How to lay out the result, and the library's arguments.
