@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <cmath>
 
-#include "compiler/rewrite.hpp"
+#include "ir/rewrite.hpp"
 
 namespace plait::compiler {
 namespace {
 
 using ir::Expr;
+using ir::Rewritten;
 
 // The argument of `x`, if it is `fn` of one, or a broadcast of that.
 Rewritten argument_of(Fn fn, Expr x) {

@@ -1,13 +1,14 @@
 #include "compiler/prepare_loops.hpp"
 
 #include "base/axis_orders.hpp"
-#include "compiler/rewrite.hpp"
 #include "ir/partial_reductions.hpp"
+#include "ir/rewrite.hpp"
 
 namespace plait::compiler {
 namespace {
 
 using ir::Expr;
+using ir::Rewritten;
 
 Rewritten reduce_in_two_steps(Expr x) {
   constexpr int64_t kWorthSharing = 1 << 16, kFewRows = 8, kFewColumns = 1024, kMaxParts = 64;

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "ir/expr.hpp"
+#include "ir/rewrite.hpp"
 
 namespace plait::ir {
 namespace {
@@ -24,24 +24,20 @@ Exponentials exponentials(Expr x, int axis, bool inf_as_zero) {
 }  // namespace
 
 void expand_composites(Graph& graph) {
-  for (NodeId id = 0, count = graph.size(); id < count; ++id) {
-    if (!is<Softmax, LogSumExp>(graph[id].op)) continue;
-    const Node node = graph[id];
-    graph.current_origin = node.origin;
-    const Expr x = cast(Expr(graph, node.args[0]), DType::f32);
-    Expr result;
+  rewrite(graph, [](Expr x) -> Rewritten {
+    if (!is<Softmax, LogSumExp>(x.node().op)) return std::nullopt;
+    const Node node = x.node();
+    const Expr input = cast(x.arg(0), DType::f32);
     if (const auto* op = node.as<Softmax>()) {
-      const Exponentials parts = exponentials(x, op->axis, op->inf_as_zero);
-      result = parts.terms * (1 / parts.sum);
-    } else if (const auto* op = node.as<LogSumExp>()) {
-      const Exponentials parts = exponentials(x, op->axis, op->inf_as_zero);
-      // An infinite maximum is the result itself, although its sum is NaN.
-      result = select(equal(apply(Fn::abs, {parts.shift}), INFINITY), parts.shift,
-                      parts.shift + apply(Fn::log, {parts.sum}));
+      const Exponentials parts = exponentials(input, op->axis, op->inf_as_zero);
+      return parts.terms * (1 / parts.sum);
     }
-    graph.replace(id, with_type(result, node.dtype).id());
-  }
-  graph.tidy();
+    const auto* op = node.as<LogSumExp>();
+    const Exponentials parts = exponentials(input, op->axis, op->inf_as_zero);
+    // An infinite maximum is the result itself, although its sum is NaN.
+    return select(equal(apply(Fn::abs, {parts.shift}), INFINITY), parts.shift,
+                  parts.shift + apply(Fn::log, {parts.sum}));
+  });
 }
 
 }  // namespace plait::ir

@@ -4,6 +4,7 @@
 #include <bit>
 #include <utility>
 
+#include "base/error.hpp"
 #include "base/text.hpp"
 
 namespace plait::ir {
@@ -91,6 +92,12 @@ std::vector<int> Graph::use_counts() const {
 }
 
 void Graph::replace(NodeId old_node, NodeId replacement) {
+  const Node &before = nodes_[old_node], &after = nodes_[replacement];
+  // A kernel would otherwise write past the end of an output.
+  if (before.dtype != after.dtype || before.shape != after.shape) {
+    fail(ErrorKind::runtime, "a rewrite turned ", before.dtype, " ", before.shape, " into ",
+         after.dtype, " ", after.shape);
+  }
   if (old_node != replacement) replacements_[old_node] = replacement;
 }
 

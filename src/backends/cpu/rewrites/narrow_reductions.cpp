@@ -2,6 +2,7 @@
 
 #include "backends/cpu/rewrites/facts.hpp"
 #include "ir/partial_reductions.hpp"
+#include "ir/rewrite.hpp"
 
 namespace plait::cpu {
 namespace {
@@ -18,7 +19,7 @@ int axis_around(const Dims& shape, int inner) {
   return -1;
 }
 
-std::optional<Expr> widened(Expr reduction, AxisSet axes, Facts& facts) {
+ir::Rewritten widened(Expr reduction, AxisSet axes, Facts& facts) {
   constexpr int64_t kLeastReduced = 512, kWorthAStep = 1 << 13;
   const Dims shape = reduction.arg(0).shape();
   const int64_t total = element_count(shape);
@@ -41,12 +42,10 @@ std::optional<Expr> widened(Expr reduction, AxisSet axes, Facts& facts) {
 
 void widen_narrow_reductions(ir::Graph& graph) {
   Facts facts;
-  for (ir::NodeId id = 0, count = graph.size(); id < count; ++id) {
-    const auto* op = graph[id].as<ir::Reduce>();
-    if (!op) continue;
-    graph.current_origin = graph[id].origin;
-    if (const auto result = widened({graph, id}, op->axes, facts)) graph.replace(id, result->id());
-  }
+  rewrite(graph, [&](Expr x) {
+    const auto* op = x.node().as<ir::Reduce>();
+    return op ? widened(x, op->axes, facts) : std::nullopt;
+  });
 }
 
 }  // namespace plait::cpu
