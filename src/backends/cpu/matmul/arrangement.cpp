@@ -71,9 +71,8 @@ bool Arrangement::may_join_strips() const {
   // A call costs the same for a tile of half the width, which has half the work in each step.
   const int width = registers_.tile_vectors;
   const int64_t most_words = (lane_vectors() <= width ? 160 : 100) * kMaxTileVectors / width;
-  // Rows that are turned round are copied several strips at a time.
-  const bool at_hand =
-      b_.rows.supply == Supply::in_place || (!rows_.runs_along_depth && !rows_.reader);
+  // Stored rows are copied several strips at a time.
+  const bool at_hand = b_.rows.supply == Supply::in_place || !rows_.reader;
   return at_hand && !b_.matrix_unit && lanes_.segment_offsets.empty() &&
          steps_ * spread_ <= most_words;
 }

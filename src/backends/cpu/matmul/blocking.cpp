@@ -48,6 +48,7 @@ class Cutter : Arrangement {
   int64_t segments() const {
     return std::ssize(rows_.segment_offsets) + std::ssize(lanes_.segment_offsets);
   }
+  bool only_narrows() const { return bits_of(product_.output.dtype) == 16 && !product_.epilogue; }
   bool has_few_rows() const { return rows_.indices() <= kFewRows; }
   bool is_shallow() const { return may_join_strips() && steps_ * spread_ <= 32; }
   // Each step of depth is then in another page, so wide and shallow blocks read memory best.
@@ -240,8 +241,9 @@ class Cutter : Arrangement {
     const int64_t tile_rows = b_.tile_rows, square_rows = std::lcm(tile_rows, 16);
     const int64_t band_unit = b_.transposes_sums ? square_rows : tile_rows;
     b_.rows_per_copy = rows_.runs_along_depth ? tile_rows : square_rows;
-    if (!rows_.has_matrix_strides) {  // Finding the windows is worth sharing between more rows.
-      const int64_t strip_bytes = tile_rows * b_.block_depth / group_ * kWordBytes;
+    // Finding windows is worth sharing between more rows, and so is the call of a shallow tile.
+    if (!rows_.has_matrix_strides || (rows_.runs_along_depth && may_join_strips())) {
+      const int64_t strip_bytes = tile_rows * ceil_div(b_.block_depth, group_) * kWordBytes;
       b_.rows_per_copy =
           std::max(b_.rows_per_copy, std::min<int64_t>(kL1Bytes / strip_bytes, 8) * tile_rows);
     }
@@ -249,7 +251,7 @@ class Cutter : Arrangement {
         std::max<int64_t>(1, kL1Bytes / kWordBytes / words_of(b_.block_lanes) / band_unit) *
         band_unit;
     // One call should take several strips, unless that scatters its stores too widely.
-    if (is_shallow() && b_.sums_in_output && b_.block_lanes <= 1024)
+    if (is_shallow() && (b_.sums_in_output || only_narrows()) && b_.block_lanes <= 1024)
       b_.rows_per_band = std::max<int64_t>(b_.rows_per_band, 4 * kTileRows);
   }
 

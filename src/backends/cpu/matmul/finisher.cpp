@@ -77,7 +77,7 @@ Finisher::Finisher(const Product& product, const Blocking& blocking, Isa isa, Ca
   }
   const bool only_stores = epilogue.program.code[epilogue.program.results[0]].kind == Kind::source;
   if (blocking.sums_in_output) sums_.emplace(product.output, blocking);
-  if (only_stores && !transposes_ && !product.in_integers && product.output.dtype == DType::bf16 &&
+  if (only_stores && !transposes_ && !product.in_integers && bits_of(product.output.dtype) == 16 &&
       product.output.strides[lane_axis_] == 1) {
     narrow_sums_.emplace(product.output, blocking);
   }

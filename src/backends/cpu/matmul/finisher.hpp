@@ -17,6 +17,7 @@ struct Band {
 class LaneOperand {
  public:
   LaneOperand(Operand operand, const Blocking& blocking);
+  DType dtype() const { return operand_.dtype; }
   int64_t row_stride() const { return row_stride_; }
   int64_t batch_stride(int axis) const { return operand_.strides[axis]; }
   // Element (0, 0) of one matrix of the batch.
@@ -64,7 +65,7 @@ class Finisher {
   const std::optional<LaneOperand>& addend() const { return addend_; }
   // The output, if the register tiles are to write there.
   const std::optional<LaneOperand>& sums() const { return sums_; }
-  // The output, if it is bf16 and they are to round their last sums into it.
+  // The output, if it has 16 bits and they are to round their last sums into it.
   const std::optional<LaneOperand>& narrow_sums() const { return narrow_sums_; }
 
   // The large operands that finishing reads or writes, from the corner of `band` on.

@@ -93,8 +93,10 @@ HWY_INLINE void store_sums(const Tile& tile, int64_t first, Sum (&sums)[kRows][k
       };
   if constexpr (Math::spread == Spread::one && std::is_same_v<Sum, Words>) {
     if (tile.narrow_sums) {
-      return store(tile.narrow_sums, tile.narrow_stride, StorageTag<DType::bf16>(),
-                   [](Words value) HWY_ATTR { return FromF32<DType::bf16>(value); });
+      const auto narrow = [is_f16 = tile.narrow_type == DType::f16](Words value) HWY_ATTR {
+        return is_f16 ? FromF32<DType::f16>(value) : FromF32<DType::bf16>(value);
+      };
+      return store(tile.narrow_sums, tile.narrow_stride, StorageTag<DType::bf16>(), narrow);
     }
   }
   store(tile.sums, tile.sum_stride, d, [](Words value) HWY_ATTR { return value; });

@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "backends/cpu/matrix_unit.hpp"
+#include "base/dtype.hpp"
 
 namespace plait::cpu::matmul {
 
@@ -70,9 +71,10 @@ struct Tile {
   int64_t run_shift = 0;  // In bytes, added to each of those.
   // Between the steps of a row, in bytes, if they are not consecutive. Only for Spread::one.
   int64_t row_step = 0;
-  // If given, the results go here as bf16, and not to the sums.
+  // If given, the results go here as `narrow_type`, bf16 or f16, and not to the sums.
   uint16_t* narrow_sums = nullptr;
   int64_t narrow_stride = 0;
+  DType narrow_type = DType::bf16;
   // The tile is repeated on this many strips of kTileRows rows, which saves a call for each.
   int64_t strips = 1;
   Prefetcher next_rows, next_lanes;

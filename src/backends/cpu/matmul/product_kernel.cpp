@@ -340,8 +340,10 @@ class ProductKernel final : public Kernel {
       corner(*input, results.addend, tile.addend_stride);
     }
     if (const auto& output = finisher_.narrow_sums();
-        output && block.depth + block.depths == depth_)
+        output && block.depth + block.depths == depth_) {
       corner(*output, results.narrow_sums, tile.narrow_stride);
+      tile.narrow_type = output->dtype();
+    }
     return results;
   }
 
