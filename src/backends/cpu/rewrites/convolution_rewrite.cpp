@@ -93,9 +93,9 @@ class Rewrite {
     // Reordering the taps for a channels-last image takes a copy of the weights in any case.
     const bool reorders = op_.channels_last && facts_.inner_axis(w_.codes) >= 2 &&
                           w_.codes.dtype() == DType::f32 && outputs % matmul::kPanelLanes == 0;
-    packs_each_run_ =
-        !constant && overlaps && wide && bits_of(w_.codes.dtype()) >= 8 &&
-        (reorders || pixels() >= kPixelsThatRepayPacking || has_costly_lines(outputs));
+    packs_each_run_ = !constant && overlaps && wide && bits_of(w_.codes.dtype()) >= 8 &&
+                      (reorders || pixels() >= kPixelsThatRepayPacking ||
+                       has_costly_lines(outputs) || mostly_meets_padding());
     turns_image_ = overlaps && (op_.channels_last || (constant && wide) || packs_each_run_);
     const bool in_segments =
         turns_image_ && can_take_segments() && (has_few_channels() || has_few_outputs(options.isa));
@@ -115,6 +115,18 @@ class Rewrite {
     constexpr int64_t kOutputsPackedPerLine = 12;
     return op_.window.strides.back() > 1 && w_.codes.dtype() == DType::f32 &&
            conv_.extent(-1) > 0 && pixels() / conv_.extent(-1) * kOutputsPackedPerLine >= outputs;
+  }
+
+  // Only a channels-last image has such taps skipped.
+  bool mostly_meets_padding() const {
+    double busy = 1;
+    for (const windows::Axis& axis :
+         windows::geometry_of(op_.window, op_.kernel, x_.codes.shape(), conv_.shape())) {
+      int64_t meetings = 0;
+      for (int64_t tap = 0; tap < axis.kernel; ++tap) meetings += axis.outputs_of(tap).size();
+      busy *= 1.0 * meetings / axis.kernel / axis.outputs;
+    }
+    return busy < 0.5 && w_.codes.dtype() == DType::f32;
   }
 
   // oneDNN reads the windows of a large image in place. Copying them out costs more than its own

@@ -80,7 +80,8 @@ WindowReader::WindowReader(const Operand& image, const ir::Conv& op, const Geome
     const int64_t d = row / height.kernel, h = row % height.kernel, w = tap % width.kernel;
     const int64_t offset = d * depth.dilation * strides_[2] + h * height.dilation * strides_[3] +
                            w * width.dilation * strides_[4];
-    located_taps_.push_back({d, h, w, offset * (element_bits_ / 8)});
+    located_taps_.push_back({depth.outputs_of(d), height.outputs_of(h), width.outputs_of(w),
+                             offset * (element_bits_ / 8)});
   }
 }
 
@@ -114,50 +115,54 @@ std::optional<int64_t> WindowReader::row_offset(const Line& line, int64_t tap_d,
 WindowReader::LocatedRuns WindowReader::locate_runs(const matmul::Source& source,
                                                     const Block& block,
                                                     const std::byte** starts) const {
-  Line lines[matmul::kTileRows];
-  const int count = split_into_lines(source, block, lines);
+  constexpr int kRows = matmul::kTileRows;
+  Line lines[kRows];
+  const std::span<const Line> strip(lines, split_into_lines(source, block, lines));
   const auto& [depth, height, width] = geometry_;
-  const std::byte* image = source.buffers[buffer_];
   const int64_t bytes = element_bits_ / 8, step = width.stride * strides_[4] * bytes;
+  int64_t corners[kRows] = {};
+  for (const Line& line : strip) {
+    const int64_t first =
+        (source.offset + line.n * strides_[0] + depth.input_at(line.d, 0) * strides_[2] +
+         height.input_at(line.h, 0) * strides_[3] +
+         width.input_at(line.columns.begin, 0) * strides_[4]) *
+        bytes;
+    for (int64_t i = 0; i < line.columns.size(); ++i) corners[line.position + i] = first + i * step;
+  }
+
+  const std::byte* image = source.buffers[buffer_];
   const std::span<const Tap> taps =
       block.depths == taps_ * channels_
           ? std::span(located_taps_)
           : std::span(located_taps_).subspan(block.depth / channels_, block.depths / channels_);
-  static_assert(matmul::kMostBlockRuns <= 64);
-  uint64_t busy = pad_value_ != 0 ? ~uint64_t{0} : 0;
-  bool is_even = count == 1 && interior_.contains(lines[0].columns.begin);
-  for (const Line& line : std::span(lines, count)) {
-    const Range planes = depth.taps_of(line.d), rows = height.taps_of(line.h);
-    const bool has_all_rows = planes.size() == depth.kernel && rows.size() == height.kernel;
-    is_even &= has_all_rows;
-    const int64_t origin =
-        (source.offset + line.n * strides_[0] + depth.input_at(line.d, 0) * strides_[2] +
-         height.input_at(line.h, 0) * strides_[3] + width.input_at(0, 0) * strides_[4]) *
-        bytes;
-    for (int64_t column = line.columns.begin; column < line.columns.end; ++column) {
-      const std::byte** start = starts + line.position + column - line.columns.begin;
-      const int64_t corner = origin + column * step;
-      if (has_all_rows && interior_.contains(column)) {
-        for (size_t run = 0; run < taps.size(); ++run)
-          start[run * matmul::kTileRows] = image + (corner + taps[run].bytes);
-        busy = ~uint64_t{0};
-        continue;
-      }
-      const Range columns = width.taps_of(column);
-      for (size_t run = 0; run < taps.size(); ++run) {
-        const Tap& tap = taps[run];
-        const bool inside =
-            rows.contains(tap.h) && columns.contains(tap.w) && planes.contains(tap.d);
-        start[run * matmul::kTileRows] = inside ? image + (corner + tap.bytes) : padding_.data();
-        busy |= uint64_t{inside} << run;
-      }
+  const unsigned all = (1U << block.indices) - 1;
+  const int64_t column = lines[0].columns.begin;
+  // Along one line, windows are evenly spaced until a tap enters or leaves the image.
+  int64_t even_end = strip.size() == 1 ? width.outputs : column, busy_runs = 0;
+  for (const Tap& tap : taps) {
+    unsigned inside = 0;
+    for (const Line& line : strip) {
+      if (!tap.rows.contains(line.h) || !tap.planes.contains(line.d)) continue;
+      const Range columns = tap.columns.within(line.columns);
+      inside |= ((1U << columns.size()) - 1)
+                << (line.position + columns.begin - line.columns.begin);
+      if (column < tap.columns.end)
+        even_end =
+            std::min(even_end, column < tap.columns.begin ? tap.columns.begin : tap.columns.end);
     }
+    if (inside == all) {
+      for (int r = 0; r < kRows; ++r) starts[r] = image + (corners[r] + tap.bytes);
+    } else if (inside != 0 || pad_value_ != 0) {
+      for (int r = 0; r < kRows; ++r)
+        starts[r] = inside >> r & 1 ? image + (corners[r] + tap.bytes) : padding_.data();
+      even_end = column;
+    } else {
+      starts[0] = nullptr;
+    }
+    busy_runs += starts[0] != nullptr;
+    starts += kRows;
   }
-  int64_t busy_runs = std::ssize(taps);
-  for (size_t run = 0; busy != ~uint64_t{0} && run < taps.size(); ++run) {
-    if (!(busy >> run & 1)) starts[run * matmul::kTileRows] = nullptr, --busy_runs;
-  }
-  return {is_even ? interior_.end - lines[0].columns.begin : 0, step, busy_runs};
+  return {even_end - column, step, busy_runs};
 }
 
 // Fills the line's rows of the block for one row of taps.

@@ -29,8 +29,8 @@ class WindowReader final : public matmul::Reader {
   struct Line;
   struct Job;
   struct Tap {
-    int64_t d, h, w;
-    int64_t bytes;  // From a window's first.
+    Range planes, rows, columns;  // Of the outputs for which it falls on the image.
+    int64_t bytes;                // From a window's first.
   };
 
   int split_into_lines(const matmul::Source& source, const matmul::Block& block, Line* lines) const;
