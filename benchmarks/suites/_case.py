@@ -46,10 +46,7 @@ class Case:
         graph = GraphBuilder()
         results = self.pytorch()()
         inputs, outputs = (
-            [
-                graph.tensor(DTYPE_NAMES[x.dtype], x.shape) | {"stride": list(x.stride())}
-                for x in tensors
-            ]
+            [described(graph, x) for x in tensors]
             for tensors in (self.inputs, [results] if isinstance(results, Tensor) else results)
         )
         if self.constant_weights:
@@ -71,6 +68,10 @@ class Case:
 
     def pytorch(self) -> Callable[[], Tensor | Sequence[Tensor]]:
         return partial(self.function, *self.values())
+
+
+def described(graph: GraphBuilder, x: Tensor) -> dict[str, Any]:
+    return graph.tensor(DTYPE_NAMES[x.dtype], x.shape) | {"stride": list(x.stride())}
 
 
 def tensor(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.grad import conv2d_weight
 
-from . import _sweep_layouts, _sweep_windows
+from . import _sweep_chains, _sweep_layouts, _sweep_windows
 from ._case import Case, sides, tensor
 
 aten = torch.ops.aten
@@ -267,6 +267,7 @@ def images(draw: random.Random, elements: int) -> Iterator[Case]:
 FAMILIES = [
     elementwise, along_axes, products, more_functions, integers, movements, normalisations,
     thin_products, convolutions, images, *_sweep_windows.FAMILIES, *_sweep_layouts.FAMILIES,
+    _sweep_chains.chains,
 ]  # fmt: skip
 
 

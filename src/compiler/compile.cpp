@@ -7,7 +7,6 @@
 #include "compiler/scheduler.hpp"
 #include "compiler/sibling_loops.hpp"
 #include "compiler/stages.hpp"
-#include "compiler/transposing_loops.hpp"
 
 namespace plait::compiler {
 namespace {
@@ -56,10 +55,8 @@ Plan compile(ir::Graph graph, const Options& options, const Toolchain& toolchain
   const Remarks remarks = optimise(graph, options, toolchain);
   Schedule schedule = make_steps(graph, options, toolchain.target);
   const int64_t budget = toolchain.target.slice_budget_bytes();
-  if (options.fuse && budget > 0) {
-    separate_transpositions(schedule);
-    decompose(schedule, options, budget);
-  }
+  if (options.fuse) toolchain.target.lay_out_loops(schedule, options);
+  if (options.fuse && budget > 0) decompose(schedule, options, budget);
   if (options.fuse) merge_sibling_loops(schedule);
   assign_stages(schedule, options.in_order && !options.profile);
 

@@ -1,16 +1,9 @@
 #include "compiler/placement.hpp"
 
 #include "compiler/strided_views.hpp"
+#include "runtime/schedule_edits.hpp"
 
 namespace plait::compiler {
-
-Step copy_step(const Operand& from, const Operand& to, std::vector<int> origins) {
-  const Instruction load{.kind = Instruction::Kind::load, .dtype = from.dtype, .input = 0};
-  return {.work = Loop{{{load}, {0}}},
-          .inputs = {from},
-          .outputs = {to},
-          .origins = std::move(origins)};
-}
 
 Placement::Placement(const ir::Graph& graph, const Layouts& layouts, Schedule& schedule)
     : graph_(graph), layouts_(layouts), schedule_(schedule), operands_(graph.size()) {
@@ -61,10 +54,8 @@ Operand Placement::source(const ir::Node& node) {
 }
 
 Operand Placement::copy(const Operand& from, Dims strides, int origin) {
-  const int64_t count = element_count(from.shape);
-  const int buffer = add_buffer({Buffer::Kind::temporary, -1, bytes_of(from.dtype, count)});
-  Operand to{buffer, 0, from.dtype, from.shape, std::move(strides)};
-  if (count > 0)
+  Operand to = add_temporary(schedule_, from.dtype, from.shape, std::move(strides));
+  if (element_count(from.shape) > 0)
     schedule_.steps.push_back(
         copy_step(from, to, origin >= 0 ? std::vector{origin} : std::vector<int>{}));
   return to;
@@ -128,10 +119,7 @@ Operand Placement::propose_home(ir::NodeId id, const Dims& required, const Dims&
 }
 
 const Operand& Placement::settle(ir::NodeId id, Operand home) {
-  if (home.buffer < 0) {
-    home.buffer =
-        add_buffer({Buffer::Kind::temporary, -1, bytes_of(home.dtype, element_count(home.shape))});
-  }
+  if (home.buffer < 0) home = add_temporary(schedule_, home.dtype, home.shape, home.strides);
   return *(operands_[id] = std::move(home));
 }
 

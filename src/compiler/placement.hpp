@@ -5,8 +5,6 @@
 
 namespace plait::compiler {
 
-Step copy_step(const Operand& from, const Operand& to, std::vector<int> origins);
-
 class Placement {
  public:
   Placement(const ir::Graph& graph, const Layouts& layouts, Schedule& schedule);

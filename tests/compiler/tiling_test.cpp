@@ -128,6 +128,44 @@ TEST_CASE("a softmax over a few rows of a few lanes takes a long axis as its lan
   }
 }
 
+TEST_CASE("broadcast operands in any order meet along short and long axes") {
+  std::mt19937 random(7);  // NOLINT(cert-*, bugprone-random-generator-seed)
+  for (int round = 0; round < case_count(40); ++round) {
+    Dims shape(3 + random() % 2);
+    for (int64_t& extent : shape) extent = draw_extent(random, 12);
+    shape[random() % shape.size()] = draw_extent(random, 60);
+    shape[random() % shape.size()] = 1;
+    *std::ranges::find(shape, 1) = 40'000 / element_count(shape) + 1;
+    ir::Graph graph;
+    const auto operand = [&] {
+      Dims own = shape, order = identity_order(shape.size());
+      for (int64_t& extent : own) extent = random() % 3 == 0 ? 1 : extent;
+      if (random() % 2 == 0) std::ranges::shuffle(order, random);
+      const DType dtype = random() % 4 == 0 ? DType::bf16 : DType::f32;
+      const Expr input = add_input(graph, own, dtype, dense_strides(own, order));
+      const int last = input.rank() - 1;
+      const bool reversed = random() % 8 == 0;
+      return broadcast(
+          cast(reversed ? slice(input, last, own[last] - 1, own[last], -1) : input, DType::f32),
+          shape);
+    };
+    const Expr a = operand(), b = operand(), value = (a - b) * operand();
+    const AxisSet axes = random() % axis_bit(std::ssize(shape));
+    // Sums of squares cannot cancel.
+    const Expr total = axes == 0 ? value : ir::reduce(Fn::add, value * value, axes);
+    add_output(round % 3 == 0 ? value * total : total);
+    check_everywhere(graph);
+  }
+}
+
+TEST_CASE("the coordinates of points are turned into planes once, before their distances") {
+  ir::Graph graph;
+  const Expr points = add_input(graph, {300, 3});
+  const Expr apart = reshape(points, {300, 1, 3}) - points;
+  add_output(ir::reduce(Fn::add, apart * apart, axis_bit(2)));
+  CHECK(steps_of(check_against_reference(graph)) == "copy | sub, mul, reduce_add");
+}
+
 TEST_CASE("a few interleaved channels are reduced several pixels at a time") {
   for (const int64_t pixels : {3008, 3001}) {
     for (const Fn fn : {Fn::add, Fn::max}) {

@@ -2,6 +2,8 @@
 
 #include "backends/cpu/attention/attention.hpp"
 #include "backends/cpu/executor/executable.hpp"
+#include "backends/cpu/loop/reused_inputs.hpp"
+#include "backends/cpu/loop/transposing_loops.hpp"
 #include "backends/cpu/onednn/library.hpp"
 #include "backends/cpu/rewrites/narrow_reductions.hpp"
 #include "backends/cpu/rewrites/specialise.hpp"
@@ -38,6 +40,11 @@ class CpuBackend final : public Backend {
     if (conv && conv->method == ir::Conv::Method::depthwise)
       return conv->direction == ir::Conv::Direction::forward;
     return ir::is<ir::MatMul, ir::Conv, ir::Pool, ir::Resize, ir::Attention>(op);
+  }
+
+  void lay_out_loops(Schedule& schedule, const Options& options) const override {
+    separate_transpositions(schedule);
+    pack_reused_inputs(schedule, options.isa);
   }
 
   // Within the second-level cache of any recent server core.

@@ -58,9 +58,8 @@ TileAssembler::Walk TileAssembler::walk_of(const Operand& operand) const {
   const int64_t stride = varies & kByLane ? operand.strides[tiling_.lane_axis]
                          : varies         ? row_stride
                                           : 1;
-  const bool in_pairs = tiling_.max_rows == 2 && stride == 2;
   const bool transposed = varies == kByBoth && stride != 1 && row_stride == 1 &&
-                          (in_pairs || std::min(tiling_.max_rows, tiling_.max_lanes) >= 3);
+                          is_worth_transposing(tiling_.max_rows, tiling_.max_lanes, stride);
   return {varies, stride * place_units(operand), stride == 1, transposed};
 }
 

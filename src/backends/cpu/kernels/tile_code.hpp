@@ -40,6 +40,11 @@ struct Tiling {
   }
 };
 
+// For a tile that is consecutive along its rows. A very thin one is gathered instead.
+inline bool is_worth_transposing(int64_t rows, int64_t lanes, int64_t lane_stride) {
+  return (rows == 2 && lane_stride == 2) || std::min(rows, lanes) >= 3;
+}
+
 // The units of an operand's Place for each of its elements.
 inline int64_t place_units(const Operand& operand) {
   return operand.is_index ? 1 : ceil_div(bits_of(operand.dtype), 8);

@@ -6,6 +6,7 @@
 #include "backends/cpu/kernel_factories.hpp"
 #include "backends/cpu/loop/prefetching.hpp"
 #include "backends/cpu/loop/table_copy.hpp"
+#include "backends/cpu/loop/tile_axes.hpp"
 
 namespace plait::cpu {
 namespace {
@@ -37,10 +38,12 @@ struct TiledLoop {
   // A loop that keeps next to nothing in L1 is better off with fewer and larger tiles.
   static TiledLoop of(const Step& step, Isa isa) {
     constexpr int64_t kWorthCuttingTwice = 1 << 15, kScale = 4;
-    TiledLoop usual(step, isa, 1);
+    LoopNest nest(step);
+    const TileAxes axes = choose_tile_axes(nest, std::get<Loop>(step.work).program, isa);
+    TiledLoop usual(step, std::move(nest), axes, 1, isa);
     if (element_count(usual.nest.shape) < kWorthCuttingTwice || !usual.has_one_op_per_pass())
       return usual;
-    TiledLoop large(step, isa, kScale);
+    TiledLoop large(step, usual.nest, axes, kScale, isa);
     const Tiling& tiling = large.nest.tiling;
     // Only a compiled chain is as quick on short rows as on one long one.
     const bool is_slowed = usual.nest.tiling.repeats_rows && !tiling.repeats_rows &&
@@ -51,11 +54,13 @@ struct TiledLoop {
                : usual;
   }
 
-  TiledLoop(const Step& step, Isa isa, int64_t scale)
-      : nest(plan_nest(step, scale, isa)),
-        code(translate(std::get<Loop>(step.work).program,
-                       std::span(nest.operands).first(step.inputs.size()),
-                       std::span(nest.operands).last(step.outputs.size()), nest.tiling, isa)) {}
+  TiledLoop(const Step& step, LoopNest uncut, TileAxes axes, int64_t scale, Isa isa)
+      : nest(std::move(uncut)) {
+    const LoopProgram& program = std::get<Loop>(step.work).program;
+    cut_into_tiles(nest, program, axes, scale, isa);
+    code = translate(program, std::span(nest.operands).first(step.inputs.size()),
+                     std::span(nest.operands).last(step.outputs.size()), nest.tiling, isa);
+  }
 
   bool has_one_op_per_pass() const {
     return std::ranges::all_of(code.passes, [&](const TileCode::Pass& pass) {
@@ -178,7 +183,7 @@ class LoopKernel final : public Kernel, TiledLoop {
     const int64_t for_threads =
         std::min({kWantedItems / tiles_.count(), length / kLeastPartRows,
                   element_count(nest.shape) / tiles_.count() / kLeastPartElements});
-    const int64_t for_accuracy = std::min(length / (by_row ? 256 : 4) / kMostAdditions, kMostParts);
+    const int64_t for_accuracy = std::min(length / (by_row ? 64 : 4) / kMostAdditions, kMostParts);
     parts_ = std::clamp<int64_t>(
         std::max(tiles_.count() < kEnoughTiles ? for_threads : 1, for_accuracy), 1, sweep_.count());
   }

@@ -1,5 +1,4 @@
-// Orders a loop's axes for memory, and cuts it into tiles. The cut does not depend on the number of
-// threads, so sums come out the same for any.
+// A loop's operands, with their axes in the order of memory and merged where they can be.
 #pragma once
 
 #include "backends/cpu/kernels/tile_code.hpp"
@@ -7,11 +6,19 @@
 
 namespace plait::cpu {
 
+// A few registers of this many floats, and the operands' tiles, fit in L1 together.
+constexpr int64_t kTileElements = 2048;
+// A run of lanes this long repays the work of starting it.
+constexpr int64_t kStretch = 256;
+
 struct LoopNest {
-  // The step's inputs, then its outputs, with axes merged where possible and the innermost last.
+  explicit LoopNest(const Step& step);
+
+  // The step's inputs, then its outputs. The innermost axis is last, and the first two are spare.
   std::vector<Operand> operands;
   Dims shape;
-  Tiling tiling;
+  std::vector<Dims> step_axes;     // That each axis is made of, the outermost first.
+  Tiling tiling;                   // Only its reductions are known, until the tiles are cut.
   bool has_sparse_output = false;  // The last is large, and has gaps that other steps may fill.
   int first_walked_axis = -1;      // If not the innermost: the one that changes from tile to tile.
 
@@ -19,10 +26,14 @@ struct LoopNest {
   int64_t bytes() const;              // That all the operands take.
 };
 
+// These leave out what is only repeated.
+int64_t distinct_elements(const Operand& operand);
+int64_t distinct_bytes(const Operand& operand);
+
+// More than 1 where an operand leaves gaps, as one part of a concatenation does for the others.
+double sparseness(const Operand& operand);
+
 // Whether a loop only moves whole bytes from one tensor to another.
 bool is_plain_copy(const Step& step);
-
-// Tiles are `scale` times the size that suits L1.
-LoopNest plan_nest(const Step& step, int64_t scale, Isa isa);
 
 }  // namespace plait::cpu

@@ -55,7 +55,6 @@ class TableCopy final : public Kernel {
     while (axis > 1 && nest_.shape[axis] == 1) --axis;
     nest_.tiling = {.row_axis = axis,
                     .max_rows = std::min(nest_.shape[axis], kTilePieces / std::ssize(moves_))};
-    nest_.first_walked_axis = -1;
     walk_.emplace(nest_, false);
     const double nanoseconds = 0.6 * elements * element_ / piece_;
     needs_.name = "copy by table";
@@ -135,7 +134,7 @@ KernelPtr try_make_table_copy(const KernelRequest& request) {
   constexpr int64_t kWorthATable = 1 << 11;
   const Step& step = request.step;
   if (!is_plain_copy(step) || element_count(step.outputs[0].shape) < kWorthATable) return nullptr;
-  LoopNest nest = plan_nest(step, 1, request.options.isa);
+  LoopNest nest(step);
   if (nest.has_sparse_output || suits_tiles(nest)) return nullptr;
   auto kernel = std::make_unique<TableCopy>(std::move(nest), request.options.nthr);
   return kernel->is_usable() ? std::move(kernel) : nullptr;

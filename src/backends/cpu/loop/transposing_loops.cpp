@@ -1,12 +1,12 @@
-#include "compiler/transposing_loops.hpp"
+#include "backends/cpu/loop/transposing_loops.hpp"
 
 #include <algorithm>
 #include <ranges>
 #include <utility>
 
-#include "compiler/placement.hpp"
+#include "runtime/schedule_edits.hpp"
 
-namespace plait::compiler {
+namespace plait::cpu {
 namespace {
 
 // The axis along which it is contiguous, if it has an element for each index of its loop.
@@ -51,10 +51,9 @@ void separate_transpositions(Schedule& schedule) {
       // Gives the operand that it has put a temporary in the place of.
       const auto replace = [&](Operand& operand) {
         const Dims& shape = model->shape;
-        schedule.buffers.push_back({.bytes = bytes_of(operand.dtype, element_count(shape))});
-        return std::exchange(
-            operand, {static_cast<int>(schedule.buffers.size()) - 1, 0, operand.dtype, shape,
-                      dense_strides(shape, axis_order(model->strides))});
+        return std::exchange(operand,
+                             add_temporary(schedule, operand.dtype, shape,
+                                           dense_strides(shape, axis_order(model->strides))));
       };
       for (Operand& input : step.inputs) {
         if (!differs(input)) continue;
@@ -72,4 +71,4 @@ void separate_transpositions(Schedule& schedule) {
   }
 }
 
-}  // namespace plait::compiler
+}  // namespace plait::cpu

@@ -4,8 +4,8 @@
 
 #include "runtime/schedule.hpp"
 
-namespace plait::compiler {
+namespace plait::cpu {
 
 void separate_transpositions(Schedule& schedule);
 
-}  // namespace plait::compiler
+}  // namespace plait::cpu
