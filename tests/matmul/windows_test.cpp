@@ -13,7 +13,7 @@ namespace {
 using ir::Expr;
 
 // The gradient of its weights is left to oneDNN.
-Sliding few_channels_on_many_pixels() { return {16, 16, 40, 3}; }
+Sliding few_channels_on_many_pixels() { return {16, 16, 80, 2, 2}; }
 
 Sliding draw_convolution(Draws& draws) {
   if (draws.chance(5)) return {draws, 1, 1, draws.pick({3, 16, 40})};
@@ -184,6 +184,30 @@ TEST_CASE("the gradient of few weights is summed in parts, and that of an empty 
   add_output(s.convolve(Direction::backward_weights, x, add_input(graph, s.y)));
   const Plan plan = check_against_reference(graph, 2e-5);
   if (s.x[0] > 0 && !runs_kernel(plan, "oneDNN")) CHECK(steps_of(plan).contains("reduce_add"));
+}
+
+TEST_CASE("the gradient of weights with few outputs reads the padded image in place") {
+  for (int seed = 0; seed < case_count(30); ++seed) {
+    CAPTURE(seed);
+    Draws draws(seed);
+    const int64_t groups = draws.pick({1, 1, 3}), batch = draws.pick({1, 2, 6});
+    const int64_t inputs = draws.pick({3, 8, 20}), outputs = draws.pick({1, 5, 8});
+    Sliding s(inputs * groups, outputs * groups);
+    s.groups = groups, s.w[1] = inputs, s.x[0] = s.y[0] = batch;
+    for (int64_t axes = draws.between(1, 3), axis = 0; axis < axes; ++axis) {
+      const int64_t longest = axes == 1 ? 3000 : axes == 2 ? 60 : 14;
+      s.add_axis(draws.between(7, longest), 3, axis == 0 ? draws.between(1, 2) : 1,
+                 draws.between(0, 2), draws.pick({1, 1, 3}));
+    }
+    ir::Graph graph;
+    const auto image = [&](const Dims& shape) {
+      return add_input(graph, shape, DType::f32, image_strides(draws, shape, draws.chance(2)));
+    };
+    const Expr x = image(s.x), gradient = s.convolve(Direction::backward_weights, x, image(s.y));
+    add_output(draws.chance(2) ? gradient : gradient * 2 + add_input(graph, s.w));
+    const Plan plan = check_against_reference(graph, 2e-5, draws.options());
+    CHECK(!runs_kernel(plan, "oneDNN"));
+  }
 }
 
 TEST_CASE("long lines of windows on few channels are multiplied many strips at a time") {

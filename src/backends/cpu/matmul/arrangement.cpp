@@ -81,7 +81,8 @@ double Arrangement::cycles() const {
   const bool spreadable = lanes_.panel_stride == 0 && (lanes_.runs_along_depth || !lanes_.reader);
   if (rows_.panel_stride != 0 || (spread_ > 1 && !spreadable)) return kImpossible;
   if (const int64_t segments = std::ssize(rows_.segment_offsets);
-      segments > 0 && (!rows_.runs_along_depth || b_.matrix_unit ||
+      segments > 0 && (b_.rows.supply != Supply::in_place || b_.matrix_unit ||
+                       (spread_ > 1 && !rows_.runs_along_depth) ||
                        rows_.depth() / segments % (group_ * spread_) != 0)) {
     return kImpossible;
   }

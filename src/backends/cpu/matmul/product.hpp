@@ -64,8 +64,8 @@ struct Factor {
   AxisSet reader_axes = 0;  // Batch axes on which it varies, whatever the strides of `memory`.
   bool has_matrix_strides = true;  // If not, only the batch strides of `memory` mean anything.
   // If not empty, the depth is this many equal segments, which start at these offsets in bytes.
-  // Such a factor has the type of the arithmetic, and is read in place: as the rows if it runs
-  // along the depth, and otherwise as the lanes, in whole vectors.
+  // Such a factor has the type of the arithmetic, and is read in place: as the rows, or if it
+  // does not run along the depth also as the lanes, in whole vectors.
   Dims segment_offsets;
   // If not 0, the depth is runs of this many consecutive elements, which the reader can locate.
   int64_t run_depth = 0;

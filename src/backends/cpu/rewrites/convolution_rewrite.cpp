@@ -6,6 +6,7 @@
 #include "backends/cpu/matrix_unit.hpp"
 #include "backends/cpu/rewrites/convolution_weights.hpp"
 #include "backends/cpu/rewrites/library_convolution.hpp"
+#include "backends/cpu/rewrites/padded_image.hpp"
 #include "backends/cpu/rewrites/product_rewrites.hpp"
 #include "backends/cpu/rewrites/weight_packing.hpp"
 #include "backends/cpu/windows/geometry.hpp"
@@ -129,13 +130,16 @@ class Rewrite {
     return busy < 0.5 && w_.codes.dtype() == DType::f32;
   }
 
-  // oneDNN reads the windows of a large image in place. Copying them out costs more than its own
-  // change of layout, unless each is multiplied by many outputs.
+  // oneDNN reads the windows of a large image in place, and without padding it first.
   bool gradient_suits_library(Isa isa) {
-    // Its AVX2 kernel slows down as the image's channels grow.
-    if (isa < Isa::avx512 && conv_.arg(0).extent(1) >= 32) return false;
     const Expr dy = conv_.arg(1);
-    const int64_t outputs = dy.extent(1), most_pixels = outputs < 48 ? 512 : 2048;
+    const int64_t inputs = conv_.arg(0).extent(1), outputs = dy.extent(1);
+    // Its AVX2 kernel slows down as the inputs grow, and its lanes need many outputs.
+    const bool loses = gradient_reads_in_place(conv_)
+                           ? isa < Isa::avx512 || (outputs < 16 && inputs > 1)
+                           : isa < Isa::avx512 && inputs >= 32;
+    if (loses) return false;
+    const int64_t most_pixels = outputs < 48 ? 512 : 2048;
     return op_.groups == 1 && element_count(kernel_of(conv_)) > 1 &&
            element_count(dy.shape()) >= most_pixels * outputs &&
            outputs < (op_.channels_last ? 128 : 48);
@@ -164,12 +168,12 @@ class Rewrite {
     constexpr int64_t kFewTaps = 9, kWorthACall = 1 << 15;
     const bool is_quicker = depthwise ? element_count(kernel_of(conv_)) <= kFewTaps &&
                                             element_count(conv_.arg(1).shape()) >= kWorthACall
-                                      : narrow;
+                                      : narrow && !gradient_reads_in_place(conv_);
     // Plait's transpositions are faster than oneDNN's to its blocks of channels.
     std::optional<Expr> result;
     if ((is_quicker && op_.channels_last) || gradient_suits_library(isa))
       result = on_tuned_library(true);
-    return result ? *result : own_weight_gradient(conv_, facts_);
+    return result ? *result : own_weight_gradient(conv_, depthwise, facts_);
   }
 
   Expr strided_adjoint(bool narrow, const Options& options) {
@@ -270,7 +274,7 @@ class Rewrite {
     const int64_t lanes = matmul::registers_of(isa).vector_lanes, channels = x_.codes.extent(1);
     const int64_t segment = channels * op_.kernel.back(), taps = element_count(op_.kernel);
     return 2 * conv_.extent(1) <= lanes && !op_.product.in_integers && taps > 1 &&
-           segment >= kLeastSegment && segment % lanes == 0 && channels * taps <= kMostDepth;
+           segment >= kLeastSegment && segment % 4 == 0 && channels * taps <= kMostDepth;
   }
 
   // The taps along the width, with their channels, are a segment of the depth. Integers fill its
@@ -293,33 +297,8 @@ class Rewrite {
     Expr image = x_.codes;
     if (image.dtype() != DType::u8 || !in_integers) image = cast(image, DType::f32);
     if (in_integers && x_.codes.dtype() == DType::s8) image = cast(image + 128, DType::u8);
-    image = padded_channels_last(image, ceil_div(spare, channels));
+    image = padded_channels_last(image, op_, conv_.shape(), ceil_div(spare, channels));
     return multiplied(image, reshape(weights, {1, outputs, weights.extent(1) * weights.extent(2)}));
-  }
-
-  // Moves the window's padding into the image, with `spare` more pixels at the end of each row.
-  Expr padded_channels_last(Expr image, int64_t spare) {
-    const int rank = image.rank(), width = rank - 2;
-    const int64_t channels = image.extent(1);
-    const Dims order = image_order(rank, true);
-    // Whole rows of pixels are copied much faster than a few channels at a time.
-    Dims shape = permuted(image.shape(), order), rows(shape.begin(), shape.end() - 1);
-    rows.back() *= channels;
-    image = reshape(transpose(image, order), rows);
-    ir::Window& window = op_.window;
-    for (int axis = width; axis > 0; --axis) {
-      const int i = axis - 1;
-      const int64_t needed = (conv_.extent(2 + i) - 1) * window.strides[i] +
-                             (op_.kernel[i] - 1) * window.dilations[i] + 1 +
-                             (axis == width ? spare : 0);
-      const int64_t before = std::exchange(window.pads_begin[i], 0),
-                    unit = axis == width ? channels : 1;
-      const int64_t after = std::max<int64_t>(0, needed - before - shape[axis]);
-      image = padded(image, axis, before * unit, after * unit, op_.pad_value);
-      shape[axis] += before + after;
-      window.pads_end[i] = 0;
-    }
-    return transpose(reshape(image, shape), inverse_order(order));
   }
 
   Expr as_product() {

@@ -22,7 +22,8 @@ bool suits_shifted_planes(ir::Expr conv, bool channels_last, bool has_narrow_gro
 ir::Expr on_shifted_planes(ir::Conv op, ir::Expr image, ir::Expr weights, const Dims& result);
 
 // For `backward_weights`, without oneDNN.
-ir::Expr own_weight_gradient(ir::Expr conv, Facts& facts);
+bool gradient_reads_in_place(ir::Expr conv);
+ir::Expr own_weight_gradient(ir::Expr conv, bool depthwise, Facts& facts);
 
 ir::Expr specialised_pool(ir::Expr pool, Facts& facts);
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "backends/cpu/rewrites/convolution_weights.hpp"
+#include "backends/cpu/rewrites/padded_image.hpp"
 #include "backends/cpu/rewrites/product_rewrites.hpp"
 #include "base/axis_orders.hpp"
 
@@ -19,15 +20,49 @@ int64_t count_parts(int64_t pixels, int64_t results) {
   return std::max<int64_t>(parts, 1);
 }
 
+// Parts that stay in the cache, and are some whole images or equal cuts of one's outermost axis.
+int64_t count_even_parts(Expr dy, int64_t pixels, int64_t results, Facts& facts) {
+  constexpr int64_t kPixels = 512, kLeastPixels = 128, kMostResults = 1 << 19;
+  const int64_t images = dy.extent(0);
+  // Planar images would have to be copied, to be joined.
+  const bool apart = facts.inner_axis(dy) != 1 && pixels >= images * kLeastPixels;
+  const int64_t most =
+      std::min(std::max(pixels / kPixels, apart ? images : 1), kMostResults / results);
+  const int64_t unit = most > images ? images : 1, whole = most > images ? dy.extent(2) : images;
+  int64_t count = std::clamp<int64_t>(most / unit, 1, whole);
+  while (whole % count != 0) --count;
+  return count * unit;
+}
+
+// The elements of a window that lie side by side, if they are in place.
+int64_t run_of(Expr conv) {
+  const bool is_dense = conv.node().as<Conv>()->window.dilations.back() == 1;
+  return conv.extent(1) * (is_dense ? conv.extent(-1) : 1);
+}
+
+// With each group as an image of its own, and room for the whole vectors that tiles read.
+Expr in_segments(Expr conv, Conv& op) {
+  constexpr int64_t kVector = 16;
+  const int64_t inputs = conv.extent(1), run = run_of(conv);
+  const Dims shape = conv.arg(0).shape(), dy = conv.arg(1).shape();
+  op.product.depth_group = dy.back();
+  const Expr x =
+      reshape(cast(conv.arg(0), DType::f32), spliced(shape, 0, 2, {shape[0] * op.groups, inputs}));
+  return padded_channels_last(x, op, dy, ceil_div(round_up(run, kVector) - run, inputs));
+}
+
 // [parts, groups, outputs, taps * inputs], from a product whose depth is the pixels.
-Expr by_products(Expr conv, Conv op, int64_t pixels) {
+Expr by_products(Expr conv, Conv op, int64_t pixels, Facts& facts) {
   op.method = Conv::Method::product;
   op.taps_outermost = op.channels_last = true;
-  const int64_t outputs = conv.extent(0) / op.groups;
-  const int64_t parts = count_parts(pixels, element_count(conv.shape()));
-  const Expr by_channel =
-      reshape(swap_axes(conv.arg(1), 0, 1), {op.groups, outputs, parts, pixels / parts});
-  return make(op, {conv.arg(0), transpose(by_channel, {2, 0, 1, 3})}, DType::f32,
+  const Expr dy = conv.arg(1);
+  const int64_t outputs = conv.extent(0) / op.groups, results = element_count(conv.shape());
+  const bool in_place = gradient_reads_in_place(conv);
+  const int64_t parts =
+      in_place ? count_even_parts(dy, pixels, results, facts) : count_parts(pixels, results);
+  const Expr image = in_place ? in_segments(conv, op) : conv.arg(0);
+  const Expr by_channel = reshape(swap_axes(dy, 0, 1), {op.groups, outputs, parts, pixels / parts});
+  return make(op, {image, transpose(by_channel, {2, 0, 1, 3})}, DType::f32,
               {parts, op.groups, outputs, element_count(op.kernel) * conv.extent(1)});
 }
 
@@ -68,7 +103,21 @@ std::optional<Expr> by_matmul(Expr conv, Facts& facts) {
 
 }  // namespace
 
-Expr own_weight_gradient(Expr conv, Facts& facts) {
+// Padding takes one copy of the image. Gathering takes one for each window that a pixel is in,
+// which only many outputs repay.
+bool gradient_reads_in_place(Expr conv) {
+  constexpr int64_t kLeastRun = 3;
+  const Conv& op = *conv.node().as<Conv>();
+  double overlap = static_cast<double>(element_count(kernel_of(conv)));
+  for (const int64_t stride : op.window.strides) overlap /= static_cast<double>(stride);
+  // Dilated taps of few channels leave the tiles narrow.
+  const bool is_narrow = op.window.dilations.back() > 1 && run_of(conv) <= 16;
+  const int64_t most_outputs = is_narrow ? 8 : conv.arg(0).dtype() == DType::f32 ? 64 : 16;
+  return overlap >= 1.5 && run_of(conv) >= kLeastRun &&
+         conv.extent(0) / op.groups <= most_outputs && std::ranges::min(op.window.pads_begin) >= 0;
+}
+
+Expr own_weight_gradient(Expr conv, bool depthwise, Facts& facts) {
   Conv op = *conv.node().as<Conv>();
   const Expr x = conv.arg(0), dy = conv.arg(1);
   if (element_count(x.shape()) == 0 || element_count(dy.shape()) == 0)
@@ -77,8 +126,8 @@ Expr own_weight_gradient(Expr conv, Facts& facts) {
   op.kernel = kernel_of(conv);
   const int64_t outputs = conv.extent(0), inputs = conv.extent(1), taps = element_count(op.kernel);
   const int64_t pixels = element_count(dy.shape()) / outputs;
-  const bool depthwise = op.groups > 1 && op.groups == outputs && inputs == 1;
-  const Expr parts = depthwise ? by_channels(conv, op, pixels) : by_products(conv, op, pixels);
+  const Expr parts =
+      depthwise ? by_channels(conv, op, pixels) : by_products(conv, op, pixels, facts);
   // Sums are not transposed as they are made.
   const Expr sum = parts.extent(0) == 1 ? parts : materialise(reduce(Fn::add, parts, axis_bit(0)));
   const Dims shape = depthwise ? Dims{1, taps, outputs} : Dims{outputs, taps, inputs};

@@ -1,5 +1,4 @@
-// A convolution as a product of its image's windows and its weights, or for the gradient of those
-// the gradient of its result.
+// A convolution as a product of its image's windows and its weights.
 #include "backends/cpu/windows/convolution.hpp"
 
 #include "backends/cpu/kernel_factories.hpp"
@@ -7,6 +6,7 @@
 #include "backends/cpu/onednn/library.hpp"
 #include "backends/cpu/windows/depthwise_gradient.hpp"
 #include "backends/cpu/windows/stencil.hpp"
+#include "backends/cpu/windows/weight_gradient.hpp"
 #include "backends/cpu/windows/window_reader.hpp"
 #include "backends/cpu/windows/winograd.hpp"
 
@@ -179,48 +179,6 @@ matmul::Product product_of_convolution(const KernelRequest& request) {
   product.factors[1] = matmul::weights_factor(weights, op.product, product.factors[0].depth(),
                                               product.output.shape.back());
   return product;
-}
-
-// The windows with the pixels as their depth. The first batch axis cuts that into parts.
-class TurnedWindows final : public matmul::Reader {
- public:
-  TurnedWindows(WindowReader windows, int64_t part_pixels)
-      : windows_(std::move(windows)), part_pixels_(part_pixels) {}
-
-  void read(const matmul::Source& source, const matmul::Block& block, DType element,
-            matmul::Rows out) const override {
-    const int64_t pixel = source.batch_index[0] * part_pixels_ + block.depth;
-    windows_.read(source, {pixel, block.depths, block.index, block.indices}, element, out);
-  }
-
- private:
-  WindowReader windows_;
-  int64_t part_pixels_;
-};
-
-matmul::Product product_of_weight_gradient(const KernelRequest& request) {
-  const auto& op = request.op<ir::Conv>();
-  const Step& step = request.step;
-  const Operand image = with_three_axes(step.inputs[0]), &gradient = step.inputs[1];
-  Geometry geometry = geometry_of(op.window, op.kernel, step.inputs[0].shape, step.inputs[0].shape);
-  for (Axis& axis : geometry)
-    axis.outputs = (axis.pad_begin + axis.inputs + axis.pad_end - axis.reach()) / axis.stride + 1;
-  const WindowReader windows(image, op, geometry, 0, request.options.isa);
-
-  Operand memory = image;
-  memory.shape = gradient.shape;
-  memory.shape[2] = step.outputs[0].shape.back();
-  memory.strides = {0, image.shape[1] / op.groups * image.strides[1], 0, 0};
-  const matmul::Factor turned{
-      .memory = std::move(memory),
-      .runs_along_depth = !windows.runs_along_depth(),
-      .reader = std::make_shared<TurnedWindows>(windows, gradient.shape.back()),
-      .reader_axes = ~AxisSet{0},
-      .has_matrix_strides = false};
-  return {.factors = {matmul::stored_factor(gradient), turned},
-          .output = step.outputs[0],
-          .epilogue = std::get<Call>(step.work).epilogue,
-          .name = "convolution"};
 }
 
 }  // namespace
