@@ -81,6 +81,14 @@ TEST_CASE("an image that grows and changes its layout is turned round first") {
   }
 }
 
+TEST_CASE("many planes of very short rows are resized channels-last") {
+  for (const bool backward : {false, true}) {
+    ir::Graph graph;
+    add_output(resized(add_input(graph, {2, 19, 4, 9, 6}), {5, 11, 7}, {.backward = backward}));
+    CHECK(steps_of(check_against_reference(graph)) == "copy | resize | copy");
+  }
+}
+
 TEST_CASE("an enlargement too large for any cache is whole") {
   constexpr int64_t kSide = 58, kScale = 8;
   // Whole vectors that are aligned go straight to memory.

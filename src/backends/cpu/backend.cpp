@@ -5,6 +5,7 @@
 #include "backends/cpu/loop/reused_inputs.hpp"
 #include "backends/cpu/loop/transposing_loops.hpp"
 #include "backends/cpu/onednn/library.hpp"
+#include "backends/cpu/resize/layout.hpp"
 #include "backends/cpu/rewrites/narrow_reductions.hpp"
 #include "backends/cpu/rewrites/specialise.hpp"
 #include "backends/cpu/rewrites/variances.hpp"
@@ -28,6 +29,7 @@ class CpuBackend final : public Backend {
   }
 
   Dims required_order(const ir::Graph& graph, ir::NodeId node, int index) const override {
+    if (graph[node].as<ir::Resize>()) return resize::required_order(graph, node);
     return ir::is<ir::Conv, ir::Pool>(graph[node].op) ? window_order(graph, node, index) : Dims{};
   }
 
@@ -39,7 +41,8 @@ class CpuBackend final : public Backend {
       return false;
     if (conv && conv->method == ir::Conv::Method::depthwise)
       return conv->direction == ir::Conv::Direction::forward;
-    return ir::is<ir::MatMul, ir::Conv, ir::Pool, ir::Resize, ir::Attention>(op);
+    if (ir::is<ir::Resize>(op)) return resize::suits_epilogue(step);
+    return ir::is<ir::MatMul, ir::Conv, ir::Pool, ir::Attention>(op);
   }
 
   void lay_out_loops(Schedule& schedule, const Options& options) const override {
