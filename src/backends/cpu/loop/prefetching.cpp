@@ -89,6 +89,11 @@ void add_prefetches(std::vector<TileOp>& ops, const LoopNest& nest, const TileWa
   const bool is_quick = needs_little_help || (!is_long && nest.tiling.reduced_axes != 0);
   const int64_t near = is_quick ? 8 << 10 : is_long && inputs <= 1 ? 4 << 10 : 2 << 10;
   const int64_t places = alone && needs_little_help ? inputs : std::ssize(nest.operands);
+  const bool in_halves = !alone && nest.tiling.max_lanes >= 128 && !hardware_follows_streams();
+  const auto load = [&](const TileOp& op) {
+    if (duration(op) == 0 || op.prefetches.size() == TileOp::kMostPrefetches) return HUGE_VAL;
+    return (1 + static_cast<double>(op.prefetches.size())) / duration(op);
+  };
   for (int place = 0; place < places; ++place) {
     const Operand& operand = nest.operands[place];
     const int64_t move = walk.usual_move(place);
@@ -98,17 +103,18 @@ void add_prefetches(std::vector<TileOp>& ops, const LoopNest& nest, const TileWa
         std::ranges::none_of(ops, [place](const TileOp& op) { return touches(op, place); })) {
       continue;
     }
-    const auto load = [&](const TileOp& op) {
-      if (duration(op) == 0 || op.prefetches.size() == TileOp::kMostPrefetches) return HUGE_VAL;
-      return (1 + static_cast<double>(op.prefetches.size())) / duration(op);
-    };
-    const auto idlest = std::ranges::min_element(ops, {}, load);
-    if (load(*idlest) == HUGE_VAL) break;
-    // An op that runs before the first to touch the operand fetches for this very tile.
-    const bool early = std::none_of(ops.begin(), idlest + 1,
-                                    [place](const TileOp& op) { return touches(op, place); });
-    idlest->prefetches.push_back(
-        {place, static_cast<int>(place_units(operand)), early ? 0 : ahead});
+    // Each half of a row may go to another op, so that all of them keep memory busy.
+    const int parts = in_halves && place_units(operand) == 4 ? 2 : 1;
+    const int lane_bytes = static_cast<int>(place_units(operand)) / parts;
+    for (int part = 0; part < parts; ++part) {
+      const auto idlest = std::ranges::min_element(ops, {}, load);
+      if (load(*idlest) == HUGE_VAL) break;
+      // An op that runs before the first to touch the operand fetches for this very tile.
+      const bool early = std::none_of(ops.begin(), idlest + 1,
+                                      [place](const TileOp& op) { return touches(op, place); });
+      idlest->prefetches.push_back(
+          {place, lane_bytes, (early ? 0 : ahead) + part * nest.tiling.max_lanes * lane_bytes});
+    }
   }
   // The next tile goes to L1 if there is room beside this one.
   constexpr int64_t kL1Bytes = 26 << 10;

@@ -116,11 +116,11 @@ class TableCopy final : public Kernel {
 
 // Whether the innermost axes of the two sides make a good tile.
 bool suits_tiles(const LoopNest& nest) {
-  constexpr int64_t kLeastTile = 128, kLeastSide = 8, kLine = 64;
+  constexpr int64_t kLeastTile = 128, kLeastTileOfRows = 512, kLeastSide = 8, kLine = 64;
   const int64_t last = std::ssize(nest.shape) - 1, lanes = nest.shape[last];
   const Dims axes = inner_axes(nest.operands[0]);
   if (axes.empty() || axes[0] == last)
-    return lanes * nest.shape[last - 1] >= kLeastTile ||
+    return lanes * nest.shape[last - 1] >= kLeastTileOfRows ||
            (nest.has_consecutive_rows() && lanes * place_units(nest.operands[0]) >= kLine);
   const int64_t rows = nest.shape[axes[0]];
   // Pixels that lie end to end go to or from planes in vectors, however few their channels.

@@ -98,6 +98,11 @@ void choose_sides(LoopNest& nest, bool transposes, bool is_heavy, int64_t scale,
     elements = elements * (streams <= 2 ? 8 : total < kUncachedElements ? 6 : 3) / 4;
     // Narrow vectors take no more from L1 than L2 can give.
     if (streams <= 2 && scale == 1 && isa < Isa::avx512) elements *= 2;
+    // Short rows gain more if the next tile is prefetched into L1.
+    if (streams <= 2 && scale == 1 && isa >= Isa::avx512 && !hardware_follows_streams() &&
+        total >= kUncachedElements && lanes <= 384) {
+      elements = 1536;
+    }
     if (lanes > kLongestWholeRow) elements = most_lanes *= 2;
   } else if (tiling.reduced_axes != 0) {
     // A few rows are reduced whole, unless one pass would read a little of each from beyond L2.
