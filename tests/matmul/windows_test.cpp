@@ -210,6 +210,33 @@ TEST_CASE("the gradient of weights with few outputs reads the padded image in pl
   }
 }
 
+TEST_CASE("the gradient of tiny groups takes each pair of channels as one") {
+  const auto [inputs, outputs] = GENERATE(std::pair(1, 7), std::pair(3, 1), std::pair(2, 2));
+  const DType dtype = GENERATE(DType::f32, DType::bf16);
+  constexpr int64_t kGroups = 9;
+  Sliding s(inputs * kGroups, outputs * kGroups, 23, 3, GENERATE(1, 2));
+  s.groups = kGroups, s.w[1] = inputs, s.x[0] = s.y[0] = 2;
+  const Dims order = image_order(4, GENERATE(false, true));
+  ir::Graph graph;
+  const Expr x = add_input(graph, s.x, dtype, dense_strides(s.x, order));
+  const Expr dy = add_input(graph, s.y, dtype, dense_strides(s.y, order));
+  add_output(with_type(s.convolve(Direction::backward_weights, x, dy), dtype));
+  CHECK(
+      runs_kernel(check_against_reference(graph, std::max(2e-5, epsilon_of(dtype))), "depthwise"));
+}
+
+TEST_CASE("a narrow result on many pixels takes joined taps and a compact copy of its weights") {
+  const Sliding s(GENERATE(9, 20), GENERATE(7, 16), 47, 5);
+  Draws draws(1);
+  ir::Graph graph;
+  const Dims order = image_order(4, true);
+  const Expr x = add_input(graph, s.x, DType::f32, dense_strides(s.x, order));
+  add_output(s.convolve(Direction::forward, x, draws.constant(graph, s.w)),
+             dense_strides(s.y, order));
+  for (const Isa isa : available_isas())
+    check_against_reference(graph, 2e-5, {.nthr = 2, .isa = isa});
+}
+
 TEST_CASE("long lines of windows on few channels are multiplied many strips at a time") {
   for (int seed = 0; seed < case_count(40); ++seed) {
     CAPTURE(seed);

@@ -142,6 +142,8 @@ void Arrangement::choose_lane_supply() {
     b_.arithmetic = Arithmetic::bf16_pair_lanes;
     return;
   }
+  // One line of each step of a panel falls in few sets of L1. Many rows repay a compact copy.
+  if (packed && lanes_.indices() <= 16 && steps_ > 128 && rows_.indices() >= 2048) return;
   if (packed ? lanes_.group != group_ : (group_ != 1 || lanes_.index_stride() != 1)) return;
   // Rows far apart crowd into a few sets of the cache, which matters once they are reused often.
   // So do loads that straddle two lines.

@@ -289,10 +289,11 @@ class Cutter : Arrangement {
     b_.prefetches_lanes = is_large(lanes_) && (copied || !keeps_up) &&
                           !(is_shallow() && rows_.indices() > 4 * kTileRows);
     // The hardware sees strips of very short rows as one stream.
-    b_.prefetches_rows =
-        is_large(rows_) && !is_shallow() && !(follows && is_cached(rows_, lanes_)) &&
-        rows_.indices() > std::max(kFewRows, lanes_.indices()) && rows_.runs_along_depth &&
-        (b_.spread != Spread::vector || b_.rows.supply == Supply::by_block);
+    b_.prefetches_rows = rows_.has_matrix_strides && is_large(rows_) && !is_shallow() &&
+                         !(follows && is_cached(rows_, lanes_)) &&
+                         rows_.indices() > std::max(kFewRows, lanes_.indices()) &&
+                         rows_.runs_along_depth &&
+                         (b_.spread != Spread::vector || b_.rows.supply == Supply::by_block);
     b_.prefetches_matrices = streams_small_matrices();
     // An item of several matrices has no next block to fetch.
     if (b_.batches_per_item > 1 || b_.prefetches_matrices)
@@ -321,10 +322,6 @@ class Cutter : Arrangement {
       // Its own loads keep the caches busy, so only a wait for memory is worth hiding.
       b_.prefetches_lanes &= !machine_.plan_fits_cache;
       b_.prefetches_rows &= !machine_.plan_fits_cache;
-    }
-    if (b_.run_steps > 0) {
-      b_.steps_per_turn = std::min(b_.steps_per_turn, b_.run_steps);
-      while (b_.run_steps % b_.steps_per_turn != 0) ++b_.steps_per_turn;
     }
     if (segments() > 0) {
       b_.steps_per_turn = steps_ / segments();

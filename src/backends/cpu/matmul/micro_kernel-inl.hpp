@@ -102,6 +102,10 @@ HWY_INLINE void store_sums(const Tile& tile, int64_t first, Sum (&sums)[kRows][k
   store(tile.sums, tile.sum_stride, d, [](Words value) HWY_ATTR { return value; });
 }
 
+template <class Math>
+constexpr bool kIsPlainF32 = Math::spread == Spread::one && Math::kLaneBytes == kWordBytes &&
+                             !Math::kPacksWords && Math::kStepsPerLoad == 1;
+
 template <class Math, int kRows, int kVectors>
 class Strip {
  public:
@@ -121,13 +125,14 @@ class Strip {
       if (kSingle || r + 1 < tile.row_count) row += tile.row_stride;
       HWY_UNROLL(4)
       for (int v = 0; v < kVectors; ++v) sums_[r][v] = typename Math::Sum{};
+      odd_sums_[r] = hn::Zero(DF());
     }
   }
 
   // For a tile whose rows are whole and in one piece, with nothing to prefetch.
   HWY_INLINE void multiply_at_once(const Tile& tile) {
     take_steps<false>(0, tile.steps * row_step_);
-    store_sums<Math>(tile, first_, sums_);
+    store(tile);
   }
 
   // For a tile with segments, whose turns are too short to bear any other work.
@@ -141,38 +146,76 @@ class Strip {
       const int64_t at = of_lanes ? done : *offset;
       take_steps<false>(at, at + turn);
     }
-    store_sums<Math>(tile, first_, sums_);
+    store(tile);
   }
 
   HWY_INLINE void multiply_in_turns(Tile& tile) {
     const int64_t end = tile.steps * row_step_, turn = tile.steps_per_turn * row_step_;
     const int64_t whole = kMayBeRagged && tile.ragged_bytes > 0 ? end - row_step_ : end;
     const int64_t* segment_offsets = tile.segment_offsets;
-    const std::byte* const* run_starts = tile.run_starts;
-    for (int64_t done = 0, next_run = 0; done < whole; done += turn) {
-      // Keeps the prefetchers in memory, and so the general registers for the steps.
-      std::atomic_signal_fence(std::memory_order_seq_cst);
-      tile.next_rows.take_turn();
-      tile.next_lanes.take_turn();
-      if (kSingle && run_starts && done == next_run) {
-        for (; !*run_starts; run_starts += kTileRows) lanes_ += tile.steps_per_run * lane_step_;
-        const int64_t shift = tile.run_shift + first_ * tile.row_stride - done;
-        HWY_UNROLL(6)
-        for (int r = 0; r < kRows; ++r) rows_[r] = run_starts[r] + shift;
-        run_starts += kTileRows, next_run += tile.steps_per_run * Math::kRowStepBytes;
+    for (int64_t index = 0, runs = kSingle ? tile.run_count : 1; index < runs; ++index) {
+      const int64_t stop = kSingle && tile.runs ? start_run(tile, tile.runs[index]) : whole;
+      for (int64_t done = 0; done < stop; done += turn) {
+        // Keeps the prefetchers in memory, and so the general registers for the steps.
+        std::atomic_signal_fence(std::memory_order_seq_cst);
+        tile.next_rows.take_turn();
+        tile.next_lanes.take_turn();
+        const int64_t at = segment_offsets ? *segment_offsets++ : done;
+        take_steps(at, at + std::min(turn, stop - done));
       }
-      const int64_t at = segment_offsets ? *segment_offsets++ : done;
-      take_steps(at, at + std::min(turn, whole - done));
     }
     if constexpr (kMayBeRagged) {
       if (whole < end) take_ragged_step(whole, tile.ragged_bytes);
     }
-    store_sums<Math>(tile, first_, sums_);
+    store(tile);
   }
 
  private:
   static constexpr bool kSingle = Math::spread == Spread::one;
   static constexpr bool kMayBeRagged = !kSingle || Math::kPacksWords;
+  // One sum for each row would wait for the step before, so odd steps have their own.
+  static constexpr bool kAlternates = kIsPlainF32<Math> && kVectors == 1;
+
+  // Returns the bytes that it takes of each row.
+  HWY_INLINE int64_t start_run(const Tile& tile, const DepthRun& run) {
+    const int64_t shift = tile.run_shift + first_ * tile.row_stride;
+    HWY_UNROLL(6)
+    for (int r = 0; r < kRows; ++r) rows_[r] = run.starts[r] + shift;
+    lanes_ = tile.lanes + run.first_step * lane_step_;
+    return run.steps * Math::kRowStepBytes;
+  }
+
+  HWY_INLINE void store(const Tile& tile) {
+    if constexpr (kAlternates) {
+      HWY_UNROLL(6)
+      for (int r = 0; r < kRows; ++r) sums_[r][0] = hn::Add(sums_[r][0], odd_sums_[r]);
+    }
+    store_sums<Math>(tile, first_, sums_);
+  }
+
+  // Takes whole fours of consecutive steps, and returns where they end.
+  HWY_INLINE int64_t alternate_steps(int64_t at, int64_t stop) {
+    constexpr int64_t kBytes = 4 * kWordBytes;
+    const std::byte* rows[kRows];
+    HWY_UNROLL(6)
+    for (int r = 0; r < kRows; ++r) rows[r] = rows_[r] + at;
+    HWY_UNROLL(1)
+    for (; at + kBytes <= stop; at += kBytes) {
+      HWY_UNROLL(4)
+      for (int64_t step = 0; step < 4; ++step, lanes_ += lane_step_) {
+        const Words across = Math::load_lanes(lanes_);
+        HWY_UNROLL(6)
+        for (int r = 0; r < kRows; ++r) {
+          Words& sum = step % 2 == 0 ? sums_[r][0] : odd_sums_[r];
+          sum = Math::add_product(Math::load_row(rows[r] + step * kWordBytes), across, sum);
+        }
+      }
+      // An address with an index would make each multiplication two operations.
+      HWY_UNROLL(6)
+      for (int r = 0; r < kRows; ++r) hwy::PreventElision(rows[r] += kBytes);
+    }
+    return at;
+  }
 
   template <int kPart = 0, class LoadRow>
   HWY_INLINE void take_step(int step, const LoadRow& load_row) {
@@ -198,6 +241,10 @@ class Strip {
   // lanes, where an untouched page costs a walk of the page tables each time.
   template <bool kPrefetches = true>
   HWY_INLINE void take_steps(int64_t at, int64_t stop) {
+    if constexpr (kAlternates) {
+      if (row_step_ == kWordBytes) at = alternate_steps(at, stop);
+      if (at == stop) return;
+    }
     HWY_UNROLL(1)
     do {
       HWY_UNROLL(2)
@@ -224,6 +271,7 @@ class Strip {
   }
 
   typename Math::Sum sums_[kRows][kVectors];
+  Words odd_sums_[kRows];
   const std::byte *rows_[kRows], *lanes_;
   int64_t lane_step_, row_step_, first_;
 };
@@ -243,16 +291,14 @@ HWY_NOINLINE void multiply_segmented_strips(const Tile& HWY_RESTRICT tile) {
 
 template <class Math, int kRows, int kVectors>
 void multiply_tile(Tile& tile) {
-  constexpr bool kIsPlainF32 = Math::spread == Spread::one && Math::kLaneBytes == kWordBytes &&
-                               !Math::kPacksWords && Math::kStepsPerLoad == 1;
-  if constexpr (kIsPlainF32) {
+  if constexpr (kIsPlainF32<Math>) {
     constexpr int64_t kShortTurn = 12;
     if (tile.lane_offsets || (tile.segment_offsets && tile.steps_per_turn <= kShortTurn))
       return multiply_segmented_strips<Math, kRows, kVectors>(tile);
   }
   if constexpr (kRows == kTileRows && Math::spread == Spread::one &&
                 Math::kLaneBytes == kWordBytes) {
-    if (tile.strips > 1 && tile.steps > 0 && !tile.run_starts && !tile.segment_offsets &&
+    if (tile.strips > 1 && tile.steps > 0 && !tile.runs && !tile.segment_offsets &&
         tile.ragged_bytes == 0)
       return multiply_plain_strips<Math, kVectors>(tile);
   }

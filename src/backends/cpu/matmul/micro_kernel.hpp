@@ -47,6 +47,12 @@ struct Prefetcher {
   }
 };
 
+// Some steps of a tile, for which each row lies in one piece.
+struct DepthRun {
+  const std::byte* starts[kTileRows];
+  int64_t first_step, steps;
+};
+
 // sums[r][l] = addend[r][l] + the sum over steps of rows[r][step] * lanes[step][l].
 struct Tile {
   const std::byte* rows;
@@ -64,11 +70,10 @@ struct Tile {
   int64_t steps_per_turn;  // Of the prefetchers.
   // If given, where in the rows, or in the lanes, each turn starts.
   const int64_t *segment_offsets = nullptr, *lane_offsets = nullptr;
-  // If given, the depth comes in runs of whole turns, and this has kTileRows addresses for each.
-  // A run whose first is null is skipped, and is not counted in `steps`.
-  const std::byte* const* run_starts = nullptr;
-  int64_t steps_per_run = 0;
-  int64_t run_shift = 0;  // In bytes, added to each of those.
+  // If given, the rows are these pieces, and zero in between. Only for Spread::one.
+  const DepthRun* runs = nullptr;
+  int64_t run_count = 1;
+  int64_t run_shift = 0;  // In bytes, added to each of their starts.
   // Between the steps of a row, in bytes, if they are not consecutive. Only for Spread::one.
   int64_t row_step = 0;
   // If given, the results go here as `narrow_type`, bf16 or f16, and not to the sums.

@@ -43,12 +43,12 @@ class Reader {
   struct LocatedRuns {
     // From a block's first index on, this many have all their runs equally far apart, in bytes.
     int64_t even_indices = 0, stride = 0;
-    int64_t count = 0;  // Of the runs that are not skipped.
+    int64_t count = 0;
   };
-  // For a factor with a `run_depth`: the address of each run of a block of at most kTileRows
-  // indices, with kTileRows entries for each run. Its first is null if all of them would be zeros.
+  // For a factor with a `run_depth`, which is `steps` steps: lists the runs of a block of at most
+  // kTileRows indices. It leaves out those that are all zeros, and joins those that follow on.
   virtual LocatedRuns locate_runs(const Source& /*source*/, const Block& /*block*/,
-                                  const std::byte** /*starts*/) const {
+                                  int64_t /*steps*/, DepthRun* /*runs*/) const {
     return {};
   }
 };

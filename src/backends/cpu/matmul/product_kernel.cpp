@@ -358,9 +358,9 @@ class ProductKernel final : public Kernel {
       tile.segment_offsets = offsets.data();
     if (const Dims& offsets = lanes_.factor().segment_offsets; !offsets.empty())
       tile.lane_offsets = offsets.data();
-    const std::byte* run_starts[kMostBlockRuns * kTileRows];
-    tile.run_starts = b_.run_steps > 0 ? run_starts : nullptr;
-    tile.steps_per_run = b_.run_steps;
+    DepthRun runs[kMostBlockRuns];
+    // The rows of a tile that has runs are never read.
+    if (b_.run_steps > 0) tile.runs = runs, tile.rows = frame.slot;
     tile.row_step = b_.row_step;
     const int64_t strip_steps = b_.prefetches_rows || b_.prefetches_lanes
                                     ? tile.steps * ceil_div(lanes.words, b_.tile_lanes)
@@ -395,10 +395,10 @@ class ProductKernel final : public Kernel {
           if (b_.rows.supply == Supply::by_block && b_.joins_strips)
             even_end = round_up(r + 1, b_.rows_per_copy);
         } else if (r + strip.indices > even_end) {
-          const auto runs = rows_.factor().reader->locate_runs(place.rows, strip, run_starts);
-          located = r, even_end = r + runs.even_indices;
-          tile.rows = run_starts[0], tile.row_stride = runs.stride;
-          tile.steps = runs.count * b_.run_steps;
+          const auto found =
+              rows_.factor().reader->locate_runs(place.rows, strip, b_.run_steps, runs);
+          located = r, even_end = r + found.even_indices;
+          tile.row_stride = found.stride, tile.run_count = found.count;
         }
         tile.run_shift = (r - located) * tile.row_stride;
         tile.row_count = strip.indices;

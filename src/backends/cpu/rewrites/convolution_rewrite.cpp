@@ -166,14 +166,16 @@ class Rewrite {
   Expr weight_gradient(bool depthwise, bool narrow, Isa isa) {
     // oneDNN keeps all the sums of a small depthwise kernel in registers.
     constexpr int64_t kFewTaps = 9, kWorthACall = 1 << 15;
+    // Sorting groups of very few channels apart is a slow copy.
+    const bool sorts_groups = gradient_reads_in_place(conv_) && conv_.extent(1) >= 4;
     const bool is_quicker = depthwise ? element_count(kernel_of(conv_)) <= kFewTaps &&
                                             element_count(conv_.arg(1).shape()) >= kWorthACall
-                                      : narrow && !gradient_reads_in_place(conv_);
+                                      : narrow && !has_tiny_groups(conv_) && !sorts_groups;
     // Plait's transpositions are faster than oneDNN's to its blocks of channels.
     std::optional<Expr> result;
     if ((is_quicker && op_.channels_last) || gradient_suits_library(isa))
       result = on_tuned_library(true);
-    return result ? *result : own_weight_gradient(conv_, depthwise, facts_);
+    return result ? *result : own_weight_gradient(conv_, facts_);
   }
 
   Expr strided_adjoint(bool narrow, const Options& options) {
@@ -238,7 +240,8 @@ class Rewrite {
     const Dims ones = {1, 1};
     return op_.kernel == Dims{3, 3} && op_.window.strides == ones && op_.window.dilations == ones &&
            op_.groups == 1 && x_.codes.dtype() == DType::f32 && w_.codes.dtype() == DType::f32 &&
-           channels >= kLeastChannels && pixels() >= least_pixels;
+           channels >= kLeastChannels && conv_.extent(1) > kLeastChannels &&
+           pixels() >= least_pixels;
   }
 
   Expr as_winograd() {

@@ -23,7 +23,8 @@ ir::Expr on_shifted_planes(ir::Conv op, ir::Expr image, ir::Expr weights, const 
 
 // For `backward_weights`, without oneDNN.
 bool gradient_reads_in_place(ir::Expr conv);
-ir::Expr own_weight_gradient(ir::Expr conv, bool depthwise, Facts& facts);
+bool has_tiny_groups(ir::Expr conv);
+ir::Expr own_weight_gradient(ir::Expr conv, Facts& facts);
 
 ir::Expr specialised_pool(ir::Expr pool, Facts& facts);
 

@@ -67,11 +67,25 @@ Expr by_products(Expr conv, Conv op, int64_t pixels, Facts& facts) {
 }
 
 // [parts, taps, channels]. Many channels are enough to share out.
-Expr by_channels(Expr conv, Conv op, int64_t pixels) {
+Expr by_channels(Conv op, Expr x, Expr dy, int64_t pixels) {
   op.method = Conv::Method::depthwise;
   const int64_t parts = std::clamp<int64_t>(std::min(pixels / 256, 1024 / op.groups), 1, 32);
-  return make(op, {conv.arg(0), conv.arg(1)}, DType::f32,
-              {parts, element_count(op.kernel), op.groups});
+  return make(op, {x, dy}, DType::f32, {parts, element_count(op.kernel), op.groups});
+}
+
+// Each pair of an output and an input of a group becomes a channel of its own.
+Expr by_pairs(Expr conv, Conv op, int64_t pixels) {
+  const Dims pairs = {op.groups, conv.extent(0) / op.groups, conv.extent(1)};
+  const auto repeated = [&](Expr image, int axis) {
+    Dims own = pairs;
+    own[axis] = 1;
+    const Dims shape = image.shape();
+    return reshape(
+        broadcast(reshape(image, spliced(shape, 1, 2, own)), spliced(shape, 1, 2, pairs)),
+        spliced(shape, 1, 2, {element_count(pairs)}));
+  };
+  op.groups = element_count(pairs);
+  return by_channels(op, repeated(conv.arg(0), 1), repeated(conv.arg(1), 2), pixels);
 }
 
 // Windows of one pixel each are the image itself, which a matmul reads in place.
@@ -117,7 +131,15 @@ bool gradient_reads_in_place(Expr conv) {
          conv.extent(0) / op.groups <= most_outputs && std::ranges::min(op.window.pads_begin) >= 0;
 }
 
-Expr own_weight_gradient(Expr conv, bool depthwise, Facts& facts) {
+// They would leave a product's tiles nearly empty.
+bool has_tiny_groups(Expr conv) {
+  const int64_t groups = conv.node().as<Conv>()->groups, inputs = conv.extent(1);
+  const int64_t pairs = conv.extent(0) * inputs;
+  return groups > 1 &&
+         (pairs == groups || (pairs >= 16 && pairs <= (inputs == 1 ? 8 : 4) * groups));
+}
+
+Expr own_weight_gradient(Expr conv, Facts& facts) {
   Conv op = *conv.node().as<Conv>();
   const Expr x = conv.arg(0), dy = conv.arg(1);
   if (element_count(x.shape()) == 0 || element_count(dy.shape()) == 0)
@@ -126,11 +148,11 @@ Expr own_weight_gradient(Expr conv, bool depthwise, Facts& facts) {
   op.kernel = kernel_of(conv);
   const int64_t outputs = conv.extent(0), inputs = conv.extent(1), taps = element_count(op.kernel);
   const int64_t pixels = element_count(dy.shape()) / outputs;
-  const Expr parts =
-      depthwise ? by_channels(conv, op, pixels) : by_products(conv, op, pixels, facts);
+  const bool depthwise = has_tiny_groups(conv);
+  const Expr parts = depthwise ? by_pairs(conv, op, pixels) : by_products(conv, op, pixels, facts);
   // Sums are not transposed as they are made.
   const Expr sum = parts.extent(0) == 1 ? parts : materialise(reduce(Fn::add, parts, axis_bit(0)));
-  const Dims shape = depthwise ? Dims{1, taps, outputs} : Dims{outputs, taps, inputs};
+  const Dims shape = depthwise ? Dims{1, taps, outputs * inputs} : Dims{outputs, taps, inputs};
   const Expr result = reshape(swap_axes(reshape(sum, shape), 1, 2), conv.shape());
   // The depthwise kernel stores only f32.
   return depthwise ? cast(result, conv.dtype()) : with_type(result, conv.dtype());

@@ -1,7 +1,9 @@
 #include "backends/cpu/windows/window_reader.hpp"
 
+#include <bit>
 #include <cstring>
 #include <span>
+#include <utility>
 
 #include "backends/cpu/matmul/blocking.hpp"
 
@@ -113,8 +115,8 @@ std::optional<int64_t> WindowReader::row_offset(const Line& line, int64_t tap_d,
 }
 
 WindowReader::LocatedRuns WindowReader::locate_runs(const matmul::Source& source,
-                                                    const Block& block,
-                                                    const std::byte** starts) const {
+                                                    const Block& block, int64_t steps,
+                                                    matmul::DepthRun* runs) const {
   constexpr int kRows = matmul::kTileRows;
   Line lines[kRows];
   const std::span<const Line> strip(lines, split_into_lines(source, block, lines));
@@ -138,8 +140,11 @@ WindowReader::LocatedRuns WindowReader::locate_runs(const matmul::Source& source
   const unsigned all = (1U << block.indices) - 1;
   const int64_t column = lines[0].columns.begin;
   // Along one line, windows are evenly spaced until a tap enters or leaves the image.
-  int64_t even_end = strip.size() == 1 ? width.outputs : column, busy_runs = 0;
+  int64_t even_end = strip.size() == 1 ? width.outputs : column;
+  int64_t count = 0, step_count = 0;
+  std::optional<int64_t> next_bytes;  // Where a tap would continue the last run.
   for (const Tap& tap : taps) {
+    const int64_t first_step = std::exchange(step_count, step_count + steps);
     unsigned inside = 0;
     for (const Line& line : strip) {
       if (!tap.rows.contains(line.h) || !tap.planes.contains(line.d)) continue;
@@ -150,19 +155,20 @@ WindowReader::LocatedRuns WindowReader::locate_runs(const matmul::Source& source
         even_end =
             std::min(even_end, column < tap.columns.begin ? tap.columns.begin : tap.columns.end);
     }
-    if (inside == all) {
-      for (int r = 0; r < kRows; ++r) starts[r] = image + (corners[r] + tap.bytes);
+    if (inside == all && tap.bytes == next_bytes) {
+      runs[count - 1].steps += steps;
     } else if (inside != 0 || pad_value_ != 0) {
-      for (int r = 0; r < kRows; ++r)
-        starts[r] = inside >> r & 1 ? image + (corners[r] + tap.bytes) : padding_.data();
-      even_end = column;
-    } else {
-      starts[0] = nullptr;
+      matmul::DepthRun& run = runs[count++];
+      run.first_step = first_step, run.steps = steps;
+      for (int r = 0; r < kRows; ++r) run.starts[r] = image + (corners[r] + tap.bytes);
+      for (unsigned outside = all & ~inside; outside != 0; outside &= outside - 1) {
+        run.starts[std::countr_zero(outside)] = padding_.data();
+        even_end = column;
+      }
     }
-    busy_runs += starts[0] != nullptr;
-    starts += kRows;
+    next_bytes = inside == all ? std::optional(tap.bytes + channels_ * bytes) : std::nullopt;
   }
-  return {even_end - column, step, busy_runs};
+  return {even_end - column, step, count};
 }
 
 // Fills the line's rows of the block for one row of taps.

@@ -20,8 +20,8 @@ class WindowReader final : public matmul::Reader {
   bool runs_along_depth() const { return along_depth_; }
   // The channels of one tap, if they are consecutive in the depth and in memory; or else 0.
   int64_t run_depth() const { return along_depth_ ? channels_ : 0; }
-  LocatedRuns locate_runs(const matmul::Source& source, const matmul::Block& block,
-                          const std::byte** starts) const override;
+  LocatedRuns locate_runs(const matmul::Source& source, const matmul::Block& block, int64_t steps,
+                          matmul::DepthRun* runs) const override;
   void read(const matmul::Source& source, const matmul::Block& block, DType element,
             matmul::Rows out) const override;
 
