@@ -55,7 +55,7 @@ Plan compile(ir::Graph graph, const Options& options, const Toolchain& toolchain
   const Remarks remarks = optimise(graph, options, toolchain);
   Schedule schedule = make_steps(graph, options, toolchain.target);
   const int64_t budget = toolchain.target.slice_budget_bytes();
-  if (options.fuse) toolchain.target.lay_out_loops(schedule, options);
+  if (options.fuse) toolchain.target.add_layout_copies(schedule, options);
   if (options.fuse && budget > 0) decompose(schedule, options, budget);
   if (options.fuse) merge_sibling_loops(schedule);
   assign_stages(schedule, options.in_order && !options.profile);

@@ -60,8 +60,8 @@ class Backend {
   virtual Dims required_order(const ir::Graph& graph, ir::NodeId node, int index) const = 0;
   // Whether a Call step can run with the epilogue and output that it has been given.
   virtual bool accepts_epilogue(const Step& step, const Options& options) const = 0;
-  // Adds copies that put the operands of loops in the layouts that its kernels are quickest on.
-  virtual void lay_out_loops(Schedule& /*schedule*/, const Options& /*options*/) const {}
+  // Adds copies that put operands in the layouts that its kernels are quickest on.
+  virtual void add_layout_copies(Schedule& /*schedule*/, const Options& /*options*/) const {}
   // The memory that one slice of a decomposed step should stay within; 0 for no decomposition.
   virtual int64_t slice_budget_bytes() const = 0;
   // Whether its loops spread a reduction with few results over the threads by themselves.

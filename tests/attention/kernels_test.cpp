@@ -22,8 +22,14 @@ TEST_CASE("random shapes and types match the reference") {
     Spelling s(sizes);
     s.finish(i % 4 == 0 ? s.keep(s.row >= s.column) : s.scores);
     const double tolerance = std::max(2e-5, 2 * epsilon_of(sizes.dtype));
-    check_fused(s.graph, {}, {tolerance});
-    if (sizes.dtype == DType::bf16) check_fused(s.graph, {}, {tolerance, 0, kPairs});
+    Tensors inputs = random_inputs(s.graph);
+    // The tolerance follows the largest result, so a lone one must not cancel.
+    const bool is_alone = element_count(s.graph.outputs[0].shape) == 1;
+    Tensor& values = inputs[s.v.node().as<ir::Input>()->index];
+    for (int64_t at = 0; is_alone && at < values.size(); ++at)
+      values.set(at, std::abs(values.get(at)));
+    check_fused(s.graph, inputs, {tolerance});
+    if (sizes.dtype == DType::bf16) check_fused(s.graph, inputs, {tolerance, 0, kPairs});
   }
 }
 

@@ -81,6 +81,14 @@ TEST_CASE("an image that grows and changes its layout is turned round first") {
   }
 }
 
+TEST_CASE("an image that shrinks into planes is turned round last") {
+  ir::Graph graph;
+  const Dims shape = {2, 8, 60, 70};
+  const ir::Expr x = add_input(graph, shape, DType::f32, dense_strides(shape, {0, 2, 3, 1}));
+  add_output(resized(x, {15, 35}, {Filter::linear}));
+  CHECK(steps_of(check_against_reference(graph)) == "resize | copy");
+}
+
 TEST_CASE("many planes of very short rows are resized channels-last") {
   for (const bool backward : {false, true}) {
     ir::Graph graph;

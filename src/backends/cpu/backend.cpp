@@ -45,7 +45,8 @@ class CpuBackend final : public Backend {
     return ir::is<ir::MatMul, ir::Conv, ir::Pool, ir::Attention>(op);
   }
 
-  void lay_out_loops(Schedule& schedule, const Options& options) const override {
+  void add_layout_copies(Schedule& schedule, const Options& options) const override {
+    resize::separate_turns(schedule);
     separate_transpositions(schedule);
     pack_reused_inputs(schedule, options.isa);
   }

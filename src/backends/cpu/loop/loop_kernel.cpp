@@ -15,7 +15,10 @@ constexpr int64_t kItemsPerThread = 8;
 
 double nanoseconds_per_element(const LoopProgram& program, std::span<const Operand> operands) {
   double cost = 0;
-  for (const Operand& operand : operands) cost += bits_of(operand.dtype) / 1000.0;
+  for (const Operand& operand : operands) {
+    const bool is_f8 = is_real(operand.dtype) && bits_of(operand.dtype) == 8;
+    cost += is_f8 ? 0.4 : bits_of(operand.dtype) / 1000.0;
+  }
   for (const Instruction& instruction : program.code) {
     cost += instruction.kind == Instruction::Kind::apply && is_slow(instruction.fn) ? 0.2 : 0.01;
   }

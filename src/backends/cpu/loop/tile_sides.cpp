@@ -100,7 +100,7 @@ void choose_sides(LoopNest& nest, bool transposes, bool is_heavy, int64_t scale,
     if (streams <= 2 && scale == 1 && isa < Isa::avx512) elements *= 2;
     // Short rows gain more if the next tile is prefetched into L1.
     if (streams <= 2 && scale == 1 && isa >= Isa::avx512 && !hardware_follows_streams() &&
-        total >= kUncachedElements && lanes <= 384) {
+        total >= kUncachedElements && lanes >= kSquare && lanes <= 384) {
       elements = 1536;
     }
     if (lanes > kLongestWholeRow) elements = most_lanes *= 2;

@@ -102,7 +102,6 @@ void Arrangement::choose_row_supply() {
   }
   if (rows_.reader) return;
   // Rows that lie side by side are broadcast from where they are, if a step's lines stay cached.
-  constexpr int64_t kMostRowStep = 96;
   if (stored == DType::f32 && b_.rows.element == stored && spread_ == 1 &&
       rows_.index_stride() == 1 && rows_.depth_stride() > 1 &&
       rows_.depth_stride() <= kMostRowStep) {

@@ -12,6 +12,8 @@ namespace plait::cpu::matmul {
 constexpr int64_t kFewRows = 48;
 
 constexpr int64_t kMostBlockRuns = 64;
+// Rows that lie side by side are read in place if their steps are at most this many words apart.
+constexpr int64_t kMostRowStep = 96;
 
 enum class Supply : uint8_t {
   in_place,

@@ -1,6 +1,7 @@
 // The gradient of a convolution's weights, summed over parts of the pixels.
 #include <algorithm>
 
+#include "backends/cpu/matmul/blocking.hpp"
 #include "backends/cpu/rewrites/convolution_weights.hpp"
 #include "backends/cpu/rewrites/padded_image.hpp"
 #include "backends/cpu/rewrites/product_rewrites.hpp"
@@ -61,7 +62,12 @@ Expr by_products(Expr conv, Conv op, int64_t pixels, Facts& facts) {
   const int64_t parts =
       in_place ? count_even_parts(dy, pixels, results, facts) : count_parts(pixels, results);
   const Expr image = in_place ? in_segments(conv, op) : conv.arg(0);
-  const Expr by_channel = reshape(swap_axes(dy, 0, 1), {op.groups, outputs, parts, pixels / parts});
+  Expr planes = swap_axes(dy, 0, 1);
+  // Each row of taps would otherwise widen it again, or turn it round.
+  const bool is_scattered = facts.inner_axis(dy) == 1 && dy.extent(1) > matmul::kMostRowStep;
+  if (in_place && (is_scattered || dy.dtype() != DType::f32))
+    planes = materialise(cast(planes, DType::f32));
+  const Expr by_channel = reshape(planes, {op.groups, outputs, parts, pixels / parts});
   return make(op, {image, transpose(by_channel, {2, 0, 1, 3})}, DType::f32,
               {parts, op.groups, outputs, element_count(op.kernel) * conv.extent(1)});
 }
