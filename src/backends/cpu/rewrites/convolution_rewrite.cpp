@@ -44,6 +44,20 @@ Expr without_idle_taps(Expr conv) {
                                 : make(op, {conv.arg(0), weights}, conv.dtype(), conv.shape());
 }
 
+// Several outputs from each input of a channels-last image are depthwise, once it is repeated.
+Expr without_depth_multiplier(Expr conv, Facts& facts) {
+  Conv op = *conv.node().as<Conv>();
+  const int64_t outputs = conv.extent(1);
+  if (op.direction != Conv::Direction::forward || op.groups == 1 || op.groups == outputs ||
+      conv.arg(1).extent(1) != 1 || facts.inner_axis(conv) != 1 ||
+      outputs < kLeastChannelsLastOutputs || std::ranges::max(op.window.strides) > 2) {
+    return conv;
+  }
+  const int64_t groups = std::exchange(op.groups, outputs);
+  const Expr image = with_channel_for_each_pair(conv.arg(0), {groups, outputs / groups, 1}, 1);
+  return make(op, {image, conv.arg(1)}, conv.dtype(), conv.shape());
+}
+
 class Rewrite {
  public:
   Rewrite(Expr conv, Facts& facts) : conv_(conv), op_(*conv.node().as<Conv>()), facts_(facts) {
@@ -354,7 +368,7 @@ class Rewrite {
 }  // namespace
 
 Expr specialised_convolution(Expr conv, Facts& facts, const Options& options) {
-  const Expr trimmed = without_idle_taps(conv);
+  const Expr trimmed = without_idle_taps(without_depth_multiplier(conv, facts));
   facts.set_inner_axis(trimmed, facts.inner_axis(conv));
   return Rewrite(trimmed, facts).result(options);
 }

@@ -1,5 +1,7 @@
 #include "backends/cpu/rewrites/convolution_weights.hpp"
 
+#include "base/axis_orders.hpp"
+
 namespace plait::cpu {
 namespace {
 
@@ -48,6 +50,12 @@ Expr without_groups(Expr weights, int64_t groups) {
                            (groups - 1 - group) * inputs));
   }
   return concat(parts, 0);
+}
+
+Expr with_channel_for_each_pair(Expr image, const Dims& pairs, int repeated) {
+  const auto with_channels = [&](const Dims& axes) { return spliced(image.shape(), 1, 2, axes); };
+  const Expr apart = reshape(image, with_channels(spliced(pairs, repeated, repeated + 1, {1})));
+  return reshape(broadcast(apart, with_channels(pairs)), with_channels({element_count(pairs)}));
 }
 
 Expr at_winograd_points(Expr weights) {

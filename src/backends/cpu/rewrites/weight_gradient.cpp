@@ -63,8 +63,10 @@ Expr by_products(Expr conv, Conv op, int64_t pixels, Facts& facts) {
       in_place ? count_even_parts(dy, pixels, results, facts) : count_parts(pixels, results);
   const Expr image = in_place ? in_segments(conv, op) : conv.arg(0);
   Expr planes = swap_axes(dy, 0, 1);
-  // Each row of taps would otherwise widen it again, or turn it round.
-  const bool is_scattered = facts.inner_axis(dy) == 1 && dy.extent(1) > matmul::kMostRowStep;
+  // Each row of taps would otherwise widen it again, or turn it round. With short runs, its
+  // channels are better across the lanes, as they are.
+  const bool is_scattered =
+      facts.inner_axis(dy) == 1 && dy.extent(1) > matmul::kMostRowStep && run_of(conv) >= 8;
   if (in_place && (is_scattered || dy.dtype() != DType::f32))
     planes = materialise(cast(planes, DType::f32));
   const Expr by_channel = reshape(planes, {op.groups, outputs, parts, pixels / parts});
@@ -82,16 +84,9 @@ Expr by_channels(Conv op, Expr x, Expr dy, int64_t pixels) {
 // Each pair of an output and an input of a group becomes a channel of its own.
 Expr by_pairs(Expr conv, Conv op, int64_t pixels) {
   const Dims pairs = {op.groups, conv.extent(0) / op.groups, conv.extent(1)};
-  const auto repeated = [&](Expr image, int axis) {
-    Dims own = pairs;
-    own[axis] = 1;
-    const Dims shape = image.shape();
-    return reshape(
-        broadcast(reshape(image, spliced(shape, 1, 2, own)), spliced(shape, 1, 2, pairs)),
-        spliced(shape, 1, 2, {element_count(pairs)}));
-  };
   op.groups = element_count(pairs);
-  return by_channels(op, repeated(conv.arg(0), 1), repeated(conv.arg(1), 2), pixels);
+  return by_channels(op, with_channel_for_each_pair(conv.arg(0), pairs, 1),
+                     with_channel_for_each_pair(conv.arg(1), pairs, 2), pixels);
 }
 
 // Windows of one pixel each are the image itself, which a matmul reads in place.
@@ -142,7 +137,7 @@ bool has_tiny_groups(Expr conv) {
   const int64_t groups = conv.node().as<Conv>()->groups, inputs = conv.extent(1);
   const int64_t pairs = conv.extent(0) * inputs;
   return groups > 1 &&
-         (pairs == groups || (pairs >= 16 && pairs <= (inputs == 1 ? 8 : 4) * groups));
+         (pairs == groups || (pairs >= 16 && pairs <= (inputs == 1 ? 16 : 4) * groups));
 }
 
 Expr own_weight_gradient(Expr conv, Facts& facts) {
