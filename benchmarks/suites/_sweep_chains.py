@@ -33,7 +33,8 @@ class Chain(Case):
             result = described(graph, run_chain(kinds[:count], [], *self.inputs[: count + 1]))
             value = graph.op(kinds[count - 1], [value, described(graph, other)], result)
         if self.attributes:
-            result = described(graph, self.function(*self.inputs))
+            total = run_chain(kinds[:-1], self.attributes["axes"], *self.inputs)
+            result = described(graph, total)
             graph.op("ReduceSum", [value], result, **self.attributes)
         return graph
 

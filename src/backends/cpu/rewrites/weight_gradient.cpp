@@ -126,18 +126,20 @@ bool gradient_reads_in_place(Expr conv) {
   double overlap = static_cast<double>(element_count(kernel_of(conv)));
   for (const int64_t stride : op.window.strides) overlap /= static_cast<double>(stride);
   // Dilated taps of few channels leave the tiles narrow.
-  const bool is_narrow = op.window.dilations.back() > 1 && run_of(conv) <= 16;
-  const int64_t most_outputs = is_narrow ? 8 : conv.arg(0).dtype() == DType::f32 ? 64 : 16;
+  if (op.window.dilations.back() > 1 && run_of(conv) <= 16 && conv.extent(0) > 8) return false;
+  const int64_t most_outputs = conv.arg(0).dtype() == DType::f32 ? 64 : 16;
   return overlap >= 1.5 && run_of(conv) >= kLeastRun &&
          conv.extent(0) / op.groups <= most_outputs && std::ranges::min(op.window.pads_begin) >= 0;
 }
 
-// They would leave a product's tiles nearly empty.
+// They would leave a product's tiles nearly empty. Long strides would not repay repeating the
+// image.
 bool has_tiny_groups(Expr conv) {
-  const int64_t groups = conv.node().as<Conv>()->groups, inputs = conv.extent(1);
-  const int64_t pairs = conv.extent(0) * inputs;
-  return groups > 1 &&
-         (pairs == groups || (pairs >= 16 && pairs <= (inputs == 1 ? 16 : 4) * groups));
+  const Conv& op = *conv.node().as<Conv>();
+  const int64_t inputs = conv.extent(1), pairs = conv.extent(0) * inputs;
+  const bool are_few = pairs >= 16 && pairs <= (inputs == 1 ? 16 : 4) * op.groups &&
+                       std::ranges::max(op.window.strides) <= 2;
+  return op.groups > 1 && (pairs == op.groups || are_few);
 }
 
 Expr own_weight_gradient(Expr conv, Facts& facts) {
