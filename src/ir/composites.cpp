@@ -26,6 +26,7 @@ Exponentials exponentials(Expr x, int axis, bool inf_as_zero) {
 void expand_composites(Graph& graph) {
   rewrite(graph, [](Expr x) -> Rewritten {
     if (!is<Softmax, LogSumExp>(x.node().op)) return std::nullopt;
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): adding nodes moves them.
     const Node node = x.node();
     const Expr input = cast(x.arg(0), DType::f32);
     if (const auto* op = node.as<Softmax>()) {
