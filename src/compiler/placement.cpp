@@ -88,11 +88,7 @@ Operand Placement::in_order(ir::NodeId id, const Dims& order) {
     const auto found = reordered_.find(id);
     if (found != reordered_.end() && fits(found->second)) return found->second;
     // Without an order to keep, what is broadcast is copied only once.
-    Operand distinct = result;
-    for (int axis = 0; axis < result.rank() && order.empty(); ++axis) {
-      if (result.strides[axis] == 0)
-        distinct.shape[axis] = std::min<int64_t>(result.shape[axis], 1);
-    }
+    const Operand distinct = order.empty() ? without_repeats(result) : result;
     result =
         copy(distinct,
              order.empty() ? dense_strides(distinct.shape) : dense_strides(result.shape, order),

@@ -26,12 +26,8 @@ Dims packed_order(const LoopNest& nest, int lane_axis) {
 }
 
 void pack(Operand& input, const Dims& order, const Step& loop, Schedule& schedule) {
-  Operand distinct = input;
-  for (int axis = 0; axis < input.rank(); ++axis) {
-    if (input.strides[axis] == 0) distinct.shape[axis] = 1;
-  }
-  const Operand packed =
-      add_temporary(schedule, input.dtype, distinct.shape, dense_strides(distinct.shape, order));
+  const Operand distinct = without_repeats(input);
+  const Operand packed = add_temporary_like(schedule, distinct, order);
   schedule.steps.push_back(copy_step(distinct, packed, loop.origins));
   input.buffer = packed.buffer, input.offset = 0;
   for (int axis = 0; axis < input.rank(); ++axis) {

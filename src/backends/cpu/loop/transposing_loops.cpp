@@ -50,10 +50,8 @@ void separate_transpositions(Schedule& schedule) {
       };
       // Gives the operand that it has put a temporary in the place of.
       const auto replace = [&](Operand& operand) {
-        const Dims& shape = model->shape;
         return std::exchange(operand,
-                             add_temporary(schedule, operand.dtype, shape,
-                                           dense_strides(shape, axis_order(model->strides))));
+                             add_temporary_like(schedule, operand, axis_order(model->strides)));
       };
       for (Operand& input : step.inputs) {
         if (!differs(input)) continue;

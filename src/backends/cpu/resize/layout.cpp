@@ -58,9 +58,7 @@ void separate_turns(Schedule& schedule) {
     Step& resize = schedule.steps.emplace_back(std::move(step));
     if (!turns) continue;
     const Operand wanted = resize.outputs[0];
-    resize.outputs[0] =
-        add_temporary(schedule, wanted.dtype, wanted.shape,
-                      dense_strides(wanted.shape, image_order(wanted.rank(), true)));
+    resize.outputs[0] = add_temporary_like(schedule, wanted, image_order(wanted.rank(), true));
     schedule.steps.push_back(copy_step(resize.outputs[0], wanted, resize.origins));
   }
 }
